@@ -1,0 +1,10 @@
+"""The functions and tensor methods that ``ops`` defines, gathered here at import.
+
+``_api.pyi`` shows them to editors and type checkers. ``make stubs`` generates it.
+"""
+
+__all__: list[str] = []
+
+
+class TensorMethods:
+    __slots__ = ()

@@ -1,0 +1,197 @@
+"""The backward pass."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any
+
+from ..backends._selection import CHOSEN, get_backend
+from .graph import Hooks, Leaf, Node
+from .modes import LOCAL, set_grad_enabled
+
+if TYPE_CHECKING:
+    from .tensor import Tensor
+
+
+def run(
+    op: str,
+    outputs: Sequence[Tensor],
+    grads: Sequence[Tensor | None],
+    inputs: Sequence[Tensor] | None,
+    retain_graph: bool | None,
+    create_graph: bool,
+    accumulate: bool,
+) -> list[Tensor | None]:
+    """Send ``grads`` back from ``outputs``: into ``.grad`` if ``accumulate``, and otherwise into the returned list."""
+    if len(grads) != len(outputs):
+        raise RuntimeError(f"{op}: got {len(outputs)} tensors but {len(grads)} gradients")
+    if inputs is not None and not inputs:
+        raise RuntimeError(f"{op}: inputs must not be empty")
+    roots = [_node_of(op, "tensors", *each) for each in enumerate(outputs)]
+    targets = [_node_of(op, "inputs", *each) for each in enumerate(inputs or ())]
+    if accumulate:
+        for tensor in inputs or ():
+            tensor.retain_grad()
+    token = CHOSEN.set(get_backend())
+    try:
+        with set_grad_enabled(create_graph):
+            walk = _Walk(roots, set(targets), accumulate, create_graph if retain_graph is None else retain_graph)
+            for root, output, grad in zip(roots, outputs, grads):
+                seed = _seed(op, output, grad)
+                walk.pending[root] = walk.pending[root] + seed if root in walk.pending else seed
+            walk.run()
+    finally:
+        CHOSEN.reset(token)
+    return [walk.captured.get(target) for target in targets]
+
+
+def _node_of(op: str, name: str, position: int, tensor: Tensor) -> Node:
+    if not hasattr(tensor, "_current_node"):
+        raise TypeError(f"{op}: {name} must be tensors, got {type(tensor).__name__}")
+    node = tensor._current_node()
+    if node is None:
+        raise RuntimeError(f"{op}: element {position} of {name} does not require grad and does not have a grad_fn")
+    return node
+
+
+def _seed(op: str, output: Tensor, grad: Tensor | None) -> Tensor:
+    if grad is None:
+        if output.numel() != 1 or output._dtype.is_complex:
+            raise RuntimeError(
+                f"{op}: a gradient can be implicitly created only for real scalar outputs, "
+                f"but got {output._dtype._name} of shape {output._shape}. Reduce it, or pass a gradient."
+            )
+        return output.new_ones(output._shape)
+    if not hasattr(grad, "_shape"):
+        raise TypeError(f"{op}: gradients must be tensors or None, got {type(grad).__name__}")
+    if (grad._shape, grad._dtype.is_complex, grad.device) != (output._shape, output._dtype.is_complex, output.device):
+        raise RuntimeError(f"{op}: the gradient is {grad._describe()}, but must match the output, {output._describe()}")
+    return grad.to(output._dtype)
+
+
+class _Walk:
+    def __init__(self, roots: list[Node], targets: set[Node], accumulate: bool, retain_graph: bool) -> None:
+        self.targets, self.accumulate, self.retain_graph = targets, accumulate, retain_graph
+        self.pending: dict[Node, Any] = {}
+        self.captured: dict[Node, Tensor] = {}
+        self.unshared: set[Node] = set()  # leaves whose pending gradient nothing else refers to
+        self.nodes = _ancestors(roots, min((target.number for target in targets), default=0))
+        self.wanted: set[Node] | None = None
+        if targets:
+            self.wanted = set(targets)
+            for node in reversed(self.nodes):
+                if not self.wanted.isdisjoint(node.edges):
+                    self.wanted.add(node)
+
+    def run(self) -> None:
+        """Visit nodes from the newest to the oldest, so that all of a gradient has arrived before it is used."""
+        pending, wanted, backend = self.pending, self.wanted, None
+        for node in self.nodes:
+            grad = pending.pop(node, None)
+            if grad is None or (wanted is not None and node not in wanted):
+                continue
+            if node.backend is not backend:
+                CHOSEN.set(backend := node.backend)
+            hooks, edges = node.hooks, node.edges
+            if hooks is not None:
+                self.unshared.discard(node)
+                grad = _run_tensor_hooks(hooks, grad)
+            if wanted is not None:
+                if not self.accumulate and node in self.targets:
+                    self.captured[node] = grad
+                edges = [edge if edge in wanted else None for edge in edges]
+            if type(node) is Leaf:
+                if self.accumulate:
+                    _accumulate(node, grad, node in self.unshared)
+            elif wanted is None or any(edges):
+                parts = node.backward(grad, edges) if hooks is None else _backward_with_hooks(node, hooks, grad, edges)
+                if not self.retain_graph:
+                    node.release()
+                for edge, part in zip(edges, parts):
+                    if edge is None or part is None:
+                        continue
+                    if part._shape != edge.shape or part._dtype is not edge.dtype:
+                        part = _conform(node, part, edge)
+                    earlier = pending.get(edge)
+                    pending[edge] = part if earlier is None else earlier + part
+                    if type(edge) is Leaf and (
+                        earlier is not None or (node.returns_new_tensors and hooks is None and part is not grad)
+                    ):
+                        self.unshared.add(edge)
+
+
+def _ancestors(roots: list[Node], oldest: int) -> list[Node]:
+    """The nodes that ``roots`` depend on, newest first. None older than ``oldest`` can lead to it."""
+    seen, unvisited = set(roots), list(roots)
+    while unvisited:
+        for edge in unvisited.pop().edges:
+            if edge is not None and edge not in seen and edge.number >= oldest:
+                seen.add(edge)
+                unvisited.append(edge)
+    return sorted(seen, key=attrgetter("number"), reverse=True)
+
+
+def _conform(node: Node, grad: Tensor, edge: Node) -> Tensor:
+    """Undo the forward pass's broadcasting and promotion, once for all ops."""
+    assert edge.shape is not None
+    if grad._shape != edge.shape:
+        try:
+            grad = grad.sum_to_size(edge.shape)
+        except RuntimeError:
+            raise RuntimeError(
+                f"backward: {node.name()} returned an invalid gradient: got shape {grad._shape}, "
+                f"but it must be {edge.shape}, or a shape which that broadcasts to"
+            ) from None
+    return grad if grad._dtype is edge.dtype else grad.to(edge.dtype)
+
+
+def _run_tensor_hooks(hooks: Hooks, grad: Tensor) -> Tensor:
+    for hook in list(hooks.tensor.values()):
+        grad = _checked(hook, grad, hook(grad))
+    for reference in list(hooks.retained.values()):
+        if (tensor := reference()) is not None:
+            tensor._grad = grad.clone() if tensor._grad is None else tensor._grad + grad
+    return grad
+
+
+def _checked(hook: Callable[..., Any], grad: Tensor, returned: Any) -> Tensor:
+    if returned is None:
+        return grad
+    if not hasattr(returned, "_describe"):
+        raise TypeError(f"backward: the hook {hook!r} must return a tensor or None, got {type(returned).__name__}")
+    if returned._describe() != grad._describe():
+        raise RuntimeError(f"backward: the hook {hook!r} returned {returned._describe()} for {grad._describe()}")
+    return returned
+
+
+def _backward_with_hooks(node: Node, hooks: Hooks, grad: Tensor, edges: Sequence[Node | None]) -> Sequence[Any]:
+    for hook in list(hooks.before.values()):
+        grad = _checked(hook, grad, (hook((grad,)) or (None,))[0])
+    parts = node.backward(grad, edges)
+    for hook in list(hooks.after.values()):
+        parts = hook(tuple(parts), (grad,)) or parts
+    return parts
+
+
+def _accumulate(leaf: Leaf, grad: Tensor, unshared: bool) -> None:
+    tensor = leaf.variable
+    if tensor is None or tensor._node is not leaf:
+        return
+    if leaf.hooks is not None:
+        for hook in list(leaf.hooks.before.values()):
+            grad = _checked(hook, grad, (hook((grad,)) or (None,))[0])
+    with leaf.lock:
+        if tensor._grad is None:
+            order = tensor._dense_order()
+            keep = unshared and grad._owns_memory() and grad._dense_order() == order
+            tensor._grad = grad if keep else grad._copy_in_order(order)
+        elif LOCAL.state.recording:
+            tensor._grad = tensor._grad + grad
+        else:
+            tensor._grad.add_(grad)
+    if leaf.hooks is not None:
+        for hook in list(leaf.hooks.accumulated.values()):
+            hook(tensor)
+        for hook in list(leaf.hooks.after.values()):
+            hook((), (grad,))

@@ -1,0 +1,190 @@
+"""The nodes of the tape. Edges run from results to inputs only, so a graph has no reference cycles."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from .._dtypes import dtype
+from .._shapes import Shape
+from ..backends._backend import Backend
+from .modes import INFERENCE_COUNTER, LOCAL
+
+if TYPE_CHECKING:
+    from .tensor import Tensor
+
+Edges = Sequence["Node | None"]
+next_number = itertools.count().__next__
+
+
+class RemovableHandle:
+    """Returned when a hook is registered. ``remove()``, or leaving a ``with`` block on it, takes the hook off."""
+
+    def __init__(self, hooks: dict[int, Any], hook: Any, prepend: bool = False) -> None:
+        self._hooks, self.id = hooks, next_number()
+        later = [(key, hooks.pop(key)) for key in list(hooks)] if prepend else []
+        hooks.update([(self.id, hook), *later])
+
+    def remove(self) -> None:
+        self._hooks.pop(self.id, None)
+
+    def __enter__(self) -> RemovableHandle:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.remove()
+
+
+class Hooks:
+    def __init__(self) -> None:
+        self.tensor: dict[int, Callable[..., Any]] = {}
+        self.retained: dict[int, weakref.ref[Tensor]] = {}
+        self.before: dict[int, Callable[..., Any]] = {}
+        self.after: dict[int, Callable[..., Any]] = {}
+        self.accumulated: dict[int, Callable[..., Any]] = {}
+
+
+class Node:
+    """One recorded step, with one output. ``tensor.grad_fn`` is a node."""
+
+    __slots__ = ("edges", "shape", "dtype", "backend", "number", "hooks", "saved", "__weakref__")
+    returns_new_tensors = False  # whether a gradient that is not a view, nor the incoming one, belongs to nobody
+
+    def __init__(self, edges: Edges, shape: Shape | None, dtype: dtype | None, backend: Backend) -> None:
+        self.edges, self.shape, self.dtype, self.backend = edges, shape, dtype, backend
+        self.number = next_number()  # inputs are older than results, so this orders the backward pass
+        self.hooks: Hooks | None = None
+        self.saved: Any = None
+
+    def backward(self, grad: Any, edges: Edges) -> Sequence[Any]:
+        """Return one gradient for each edge. An edge that is ``None`` needs none."""
+        raise NotImplementedError
+
+    def release(self) -> None:
+        """Drop what was saved for backward."""
+
+    def follow_result(self, home: Tensor) -> None:
+        """An in-place op has moved this node's output into ``home``: if it was saved, watch it there."""
+
+    def output(self, index: int) -> Node:
+        return self
+
+    def name(self) -> str:
+        return type(self).__name__
+
+    @property
+    def next_functions(self) -> tuple[tuple[Node | None, int], ...]:
+        return tuple((edge, 0) for edge in self.edges)
+
+    def ensure_hooks(self) -> Hooks:
+        self.hooks = self.hooks or Hooks()
+        return self.hooks
+
+    def register_prehook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call ``hook(grad_outputs)`` before this node runs. It may return a new tuple."""
+        return RemovableHandle(self.ensure_hooks().before, hook)
+
+    def register_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call ``hook(grad_inputs, grad_outputs)`` after this node has run. It may return new ``grad_inputs``."""
+        return RemovableHandle(self.ensure_hooks().after, hook)
+
+    def freed(self) -> RuntimeError:
+        return RuntimeError(
+            f"backward: trying to go through {self.name()} a second time, but its saved tensors were freed. "
+            "Pass retain_graph=True the first time."
+        )
+
+    def __repr__(self) -> str:
+        return f"<{self.name()} object at {id(self):#x}>"
+
+
+class Leaf(Node):
+    """Where the gradient of a leaf tensor ends."""
+
+    __slots__ = ("_tensor", "lock")
+
+    def __init__(self, tensor: Tensor) -> None:
+        super().__init__((), tensor._shape, tensor._dtype, tensor._backend)
+        self._tensor = weakref.ref(tensor)
+        self.lock = threading.Lock()  # several threads may run backward into one parameter
+
+    @property
+    def variable(self) -> Tensor | None:
+        return self._tensor()
+
+    def name(self) -> str:
+        return "AccumulateGrad"
+
+
+class Bundle(dict[int, "Tensor"]):
+    """The gradients that have reached a ``Joint``, by output. It adds up like one tensor."""
+
+    _shape = _dtype = None
+
+    def __add__(self, other: Bundle) -> Bundle:
+        for index, grad in other.items():
+            self[index] = self[index] + grad if index in self else grad
+        return self
+
+
+class Joint(Node):
+    """A step with several outputs. Each has its own ``Port`` node, and ``backward`` gets a ``Bundle``."""
+
+    __slots__ = ("outputs", "_ports")
+
+    def __init__(self, edges: Edges, outputs: Sequence[Any], backend: Backend) -> None:
+        super().__init__(edges, None, None, backend)
+        self.outputs = [(x._shape, x._dtype, x._backend) if hasattr(x, "_backend") else None for x in outputs]
+        self._ports: weakref.WeakValueDictionary[int, Port] = weakref.WeakValueDictionary()
+
+    def output(self, index: int) -> Node:
+        return self._ports.get(index) or self._ports.setdefault(index, Port(self, index))
+
+
+class Port(Node):
+    __slots__ = ("joint", "index")
+
+    def __init__(self, joint: Joint, index: int) -> None:
+        described = joint.outputs[index]
+        assert described is not None
+        super().__init__((joint,), *described)
+        self.joint, self.index = joint, index
+
+    def backward(self, grad: Tensor, edges: Edges) -> Sequence[Any]:
+        return (Bundle({self.index: grad}),)
+
+    def name(self) -> str:
+        return self.joint.name()
+
+    @property
+    def next_functions(self) -> tuple[tuple[Node | None, int], ...]:
+        return self.joint.next_functions
+
+
+class Saved:
+    """A tensor kept for backward, with its version then. A node's own output is kept without its node."""
+
+    __slots__ = ("tensor", "version", "output")
+
+    def __init__(self, tensor: Tensor, output: int | None = None) -> None:
+        if tensor._counter is INFERENCE_COUNTER:
+            raise RuntimeError("inference tensors cannot be saved for backward; clone them outside inference_mode first")
+        self.tensor = tensor if output is None else tensor._alias()
+        self.version = 0 if tensor._counter is None else tensor._counter[0]
+        self.output = output
+
+    def unpack(self, node: Node) -> Tensor:
+        tensor = self.tensor
+        if tensor._counter is not None and tensor._counter[0] != self.version:
+            raise RuntimeError(
+                f"backward: a {tensor._dtype._name} tensor of shape {tensor._shape} that {node.name()} needs has been "
+                f"modified by an inplace operation: it is at version {tensor._counter[0]}, and was saved at version "
+                f"{self.version}. Use the out-of-place op, or clone() it first."
+            )
+        if self.output is not None and LOCAL.state.recording:
+            tensor = tensor._alias()
+            tensor._node = node.output(self.output)
+        return tensor

@@ -1,0 +1,193 @@
+"""Ops whose gradient the user writes."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .._core import writes
+from .._core.graph import Bundle, Edges, Joint, Saved
+from .._core.modes import LOCAL, no_grad
+from .._core.storage import View
+from .._core.tensor import Tensor
+from ..backends._selection import get_backend
+
+__all__ = ["Function", "FunctionCtx", "once_differentiable"]
+
+
+class FunctionCtx:
+    """What ``forward`` hands to ``backward``. Any attribute may be set on it; tensors go in ``save_for_backward``."""
+
+    def __init__(self, needs_input_grad: tuple[bool, ...]) -> None:
+        self.needs_input_grad = needs_input_grad
+        self._to_save: tuple[Tensor | None, ...] = ()
+        self._dirty: tuple[Tensor, ...] = ()
+        self._constant: tuple[Tensor, ...] = ()
+        self._materialize = True
+        self._node: Callable[[], _FunctionNode | None] = lambda: None
+
+    def save_for_backward(self, *tensors: Tensor | None) -> None:
+        """Keep tensors for ``saved_tensors``, which raises if one has been changed since."""
+        for position, tensor in enumerate(tensors):
+            if tensor is not None and not isinstance(tensor, Tensor):
+                raise TypeError(f"save_for_backward: can only save tensors, but argument {position} is {type(tensor)}")
+        self._to_save = tensors
+
+    @property
+    def saved_tensors(self) -> tuple[Any, ...]:
+        node = self._node()
+        if node is None:
+            return self._to_save
+        if node.saved is None:
+            raise node.freed()
+        return tuple(each and each.unpack(node) for each in node.saved)
+
+    def mark_dirty(self, *tensors: Tensor) -> None:
+        """Declare the inputs that ``forward`` changed in place. It must return them too."""
+        self._dirty = tensors
+
+    def mark_non_differentiable(self, *tensors: Tensor) -> None:
+        """Declare the outputs that have no gradient."""
+        self._constant = tensors
+
+    def set_materialize_grads(self, value: bool) -> None:
+        """With False, ``backward`` gets None and not zeros for an output that has no gradient."""
+        self._materialize = value
+
+
+class _FunctionNode(Joint):
+    __slots__ = ("function", "ctx", "is_tensor")
+    function: type[Function]
+    ctx: FunctionCtx
+    is_tensor: list[bool]
+
+    def backward(self, grad: Bundle, edges: Edges) -> Sequence[Any]:
+        grads = [grad.get(index) for index in range(len(self.outputs))]
+        if self.ctx._materialize:
+            like = next(iter(grad.values()))
+            for index, output in enumerate(self.outputs):
+                if output is not None and grads[index] is None:
+                    grads[index] = like.new_zeros(output[0], dtype=output[1], device=output[2])
+        returned = self.function.backward(self.ctx, *grads)
+        parts = list(returned) if isinstance(returned, tuple | list) else [returned]
+        while len(parts) > len(edges) and parts[-1] is None:
+            parts.pop()
+        if len(parts) != len(edges):
+            raise RuntimeError(
+                f"{self.name()} returned an incorrect number of gradients (expected {len(edges)}, got {len(parts)})"
+            )
+        for position, (part, is_tensor) in enumerate(zip(parts, self.is_tensor)):
+            if part is not None and not is_tensor:
+                raise RuntimeError(f"{self.name()} returned a gradient for input {position}, which is not a tensor")
+            if part is not None and not isinstance(part, Tensor):
+                raise TypeError(f"{self.name()} must return tensors or None, but gradient {position} is {type(part)}")
+        return parts
+
+    def release(self) -> None:
+        if self.saved:
+            self.saved = None
+
+    def name(self) -> str:
+        return f"{self.function.__name__}Backward"
+
+
+class Function:
+    """Subclass this with static methods ``forward(ctx, *inputs)`` and ``backward(ctx, *grads)``, and call ``apply``.
+
+    ``forward`` may instead leave out ``ctx``, and a static ``setup_context(ctx, inputs, output)`` fill it in.
+    """
+
+    forward: Callable[..., Any]
+    setup_context: Callable[..., None] | None = None
+
+    @staticmethod
+    def backward(ctx: Any, /, *grad_outputs: Any) -> Any:
+        raise NotImplementedError("a Function needs a backward method to be differentiated")
+
+    @classmethod
+    def apply(cls, *args: Any, **kwargs: Any) -> Any:
+        """Run ``forward``, and record ``backward`` as its gradient."""
+        if not hasattr(cls, "forward"):
+            raise NotImplementedError(f"{cls.__name__} needs a forward method")
+        if kwargs or cls.setup_context is not None:
+            context_slots = (None,) if cls.setup_context is None else ()
+            bound = inspect.signature(cls.forward).bind(*context_slots, *args, **kwargs)
+            bound.apply_defaults()
+            args, kwargs = bound.args[len(context_slots) :], bound.kwargs
+        edges = [arg._current_node() if isinstance(arg, Tensor) else None for arg in args]
+        ctx = FunctionCtx(tuple(edge is not None for edge in edges))
+        with no_grad():
+            if cls.setup_context is None:
+                returned = cls.forward(ctx, *args, **kwargs)
+            else:
+                returned = cls.forward(*args, **kwargs)
+                cls.setup_context(ctx, args, returned)
+        for tensor in ctx._dirty:
+            writes.count_write(tensor)
+        if not (LOCAL.state.recording and any(edges)):
+            return returned
+        outputs = returned if isinstance(returned, tuple) else (returned,)
+        results = _record(cls, ctx, args, edges, outputs)
+        return tuple(results) if isinstance(returned, tuple) else results[0]
+
+
+def _position(tensor: Any, among: Sequence[Any]) -> int | None:
+    return next((position for position, each in enumerate(among) if each is tensor), None)
+
+
+def _record(function: type[Function], ctx: FunctionCtx, args: Sequence[Any], edges: Edges, outputs: Any) -> list[Any]:
+    if any(_position(tensor, outputs) is None for tensor in ctx._dirty):
+        raise RuntimeError(f"{function.__name__}: a tensor given to mark_dirty must be returned by forward")
+    node = _FunctionNode(edges, outputs, get_backend())
+    node.function, node.ctx, node.is_tensor = function, ctx, [isinstance(arg, Tensor) for arg in args]
+    results, recorded = list(outputs), {}
+    for index, output in enumerate(outputs):
+        if not isinstance(output, Tensor):
+            continue
+        differentiable = output._dtype._differentiable and _position(output, ctx._constant) is None
+        if _position(output, ctx._dirty) is not None:
+            if differentiable:
+                writes.record_overwrite(function.__name__, output, node.output(index))
+                recorded[id(output)] = index
+            continue
+        results[index] = result = output._alias()
+        if differentiable:
+            result._node = node.output(index)
+            source = next((x for x in args if isinstance(x, Tensor) and x._storage is output._storage), None)
+            if source is not None:
+                base = source if source._view is None else source._view.base
+                result._view = View(base, None, result._version, base._epoch, "that a custom Function returned")
+            if _position(output, args) is None:
+                recorded[id(output)] = index
+    node.saved = [None if tensor is None else Saved(tensor, recorded.get(id(tensor))) for tensor in ctx._to_save]
+    ctx._to_save = ctx._dirty = ctx._constant = ()
+    ctx._node = weakref.ref(node)
+    return results
+
+
+class _NotTwice(Function):
+    @staticmethod
+    def forward(ctx: Any, count: int, *tensors: Any) -> Any:
+        return tensors[:count]
+
+    @staticmethod
+    def backward(ctx: Any, /, *grads: Any) -> Any:
+        raise RuntimeError("backward: trying to differentiate twice a function marked with @once_differentiable")
+
+
+def once_differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:
+    """Mark a ``backward`` that cannot itself be differentiated, so that trying raises."""
+
+    @functools.wraps(backward)
+    def guarded(ctx: FunctionCtx, *grads: Any) -> Any:
+        with no_grad():
+            returned = backward(ctx, *grads)
+        if not LOCAL.state.recording:
+            return returned
+        parts = returned if isinstance(returned, tuple) else (returned,)
+        return _NotTwice.apply(len(parts), *parts, *grads, *ctx.saved_tensors)
+
+    return guarded

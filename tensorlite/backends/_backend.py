@@ -1,0 +1,121 @@
+"""A backend: an array API namespace, and tuned versions of named kernels."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import numbers
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar, cast
+
+from .. import _device, _dtypes
+from . import _host
+
+Array = Any  # an array of the backend's own library
+Kernel = Callable[..., Any]
+K = TypeVar("K", bound=Kernel)
+
+PORTABLE: dict[str, Kernel] = {}
+_ENGINE_NEEDS = {"direct": "the numba backend", "cudnn": "a GPU backend with cuDNN"}
+
+
+class Backend:
+    """An array API namespace, with optional tuned kernels.
+
+    Args:
+        name: What ``x.backend.name`` and error messages call it.
+        xp: The namespace. Alone, it makes a complete backend.
+        kernels: Tuned kernels by name; see :meth:`kernel`.
+    """
+
+    def __init__(self, name: str, xp: Any, kernels: Mapping[str, Kernel] | None = None) -> None:
+        if not hasattr(xp, "__array_namespace_info__"):
+            raise TypeError(f"Backend: needs an array API namespace (2024.12 or later), got {xp!r}")
+        self.name, self.xp = name, xp
+        self.conv_engine = "auto"
+        self.conv_workspace = 256 << 20
+        self._conv_engines = {"auto", "unrolled"}
+        self._unconfigured = self
+        self._tuned: dict[str, list[Kernel]] = {}
+        self._array_type = type(xp.empty(0))
+        # Views of a strided array share its memory. Other arrays are never written, and their views are replayed.
+        self._strided = self._array_type is _host.ARRAY_TYPE
+        self._native = _host.NATIVE_DTYPES if self._strided else _native_dtypes(xp)
+        self._dtype_of = {native: dtype for dtype, native in self._native.items()}
+        device_type = "cpu" if self._strided else getattr(xp, "__name__", name)
+        _device.TYPES.add(device_type)
+        self.device = _device.device(device_type)
+        for kernel_name, function in (kernels or {}).items():
+            self.kernel(kernel_name)(function)
+
+    def kernel(self, name: str) -> Callable[[K], K]:
+        """Return a decorator that adds a tuned version of the kernel ``name``.
+
+        It takes the portable kernel's arguments. It may return ``NotImplemented``, and the version added before
+        it, or else the portable one, then runs.
+        """
+        if name not in PORTABLE:
+            raise ValueError(f"Backend: no kernel is named {name!r}; the names are {', '.join(sorted(PORTABLE))}")
+
+        def add(function: K) -> K:
+            self._tuned.setdefault(name, []).insert(0, function)
+            return function
+
+        return add
+
+    def _configured(self, conv_engine: str | None, conv_workspace: int | None) -> Backend:
+        if conv_engine is None and conv_workspace is None:
+            return self
+        configured = copy.copy(self)
+        if conv_engine is not None:
+            if conv_engine not in self._conv_engines:
+                if conv_engine in _ENGINE_NEEDS:
+                    raise RuntimeError(
+                        f"backend: conv_engine={conv_engine!r} needs {_ENGINE_NEEDS[conv_engine]}, "
+                        f"but {self.name!r} has only {sorted(self._conv_engines)}"
+                    )
+                raise ValueError(f"backend: conv_engine must be auto, unrolled, direct or cudnn, got {conv_engine!r}")
+            configured.conv_engine = conv_engine
+        if conv_workspace is not None:
+            if not isinstance(conv_workspace, numbers.Integral):
+                raise TypeError(f"backend: conv_workspace must be a whole number of bytes, got {conv_workspace!r}")
+            if conv_workspace <= 0:
+                raise ValueError(f"backend: conv_workspace must be positive, got {conv_workspace}")
+            configured.conv_workspace = int(conv_workspace)
+        return configured
+
+    def _native_dtype(self, dtype: _dtypes.dtype) -> Any:
+        if not isinstance(dtype, _dtypes.dtype):
+            raise TypeError(f"dtype must be a tensorlite dtype such as tensorlite.float32, got {dtype!r}")
+        if dtype not in self._native:
+            raise TypeError(f"the backend {self.name!r} has no {dtype._name}")
+        return self._native[dtype]
+
+    def __repr__(self) -> str:
+        return f"Backend({self.name!r}, conv_engine={self.conv_engine!r}, conv_workspace={self.conv_workspace})"
+
+
+def _native_dtypes(xp: Any) -> dict[_dtypes.dtype, Any]:
+    listed = dict(xp.__array_namespace_info__().dtypes())
+    listed |= {name: getattr(xp, name) for name in ("float16", "bfloat16") if hasattr(xp, name)}  # not in the standard
+    return {dtype: xp.empty(0, dtype=listed[name]).dtype for name, dtype in _dtypes.BY_NAME.items() if name in listed}
+
+
+def kernel(portable: K) -> K:
+    """Name a portable kernel. Calling the result tries the backend's tuned versions first.
+
+    Kernels get validated arguments, accept any strides, and return new arrays in any layout.
+    They write to an argument only where their docstring says so.
+    """
+    name = portable.__name__
+    PORTABLE[name] = portable
+
+    @functools.wraps(portable)
+    def run(backend: Backend, *args: Any, **options: Any) -> Any:
+        for tuned in backend._tuned.get(name, ()):
+            result = tuned(backend, *args, **options)
+            if result is not NotImplemented:
+                return result
+        return portable(backend, *args, **options)
+
+    return cast(K, run)

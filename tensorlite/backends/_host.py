@@ -1,0 +1,121 @@
+"""Host memory: what the layers above need of NumPy, whichever backend runs."""
+
+from __future__ import annotations
+
+import contextvars
+from collections.abc import Callable
+from itertools import chain
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from .. import _dtypes
+from .._shapes import MAX_DIMS, Shape, dense_strides
+
+ARRAY_TYPE = np.ndarray
+SCALAR_TYPE = np.generic
+NATIVE_DTYPES = {
+    dtype: np.dtype(ml_dtypes.bfloat16 if dtype is _dtypes.bfloat16 else name)
+    for name, dtype in _dtypes.BY_NAME.items()
+}
+_DTYPE_OF = {native: dtype for dtype, native in NATIVE_DTYPES.items()}
+
+# PyTorch never warns of overflow or 1 / 0. `QUIET.copy().run(kernel, ...)` silences NumPy for one call, far more
+# cheaply than np.errstate, and leaves the user's own settings alone.
+QUIET = contextvars.Context()
+QUIET.run(np.seterr, all="ignore")
+
+
+def dtype_of(op: str, array: np.ndarray | np.generic) -> _dtypes.dtype:
+    if array.dtype not in _DTYPE_OF:
+        if not array.dtype.isnative:
+            raise ValueError(f"{op}: the array's byte order is not this machine's; convert it with astype first")
+        raise TypeError(f"{op}: cannot convert NumPy's {array.dtype}; the dtypes are {', '.join(_dtypes.BY_NAME)}")
+    return _DTYPE_OF[array.dtype]
+
+
+def check_shareable(op: str, array: Any) -> None:
+    if not isinstance(array, np.ndarray):
+        raise TypeError(f"{op}: needs a numpy.ndarray, got {type(array).__name__}")
+    dtype_of(op, array)
+    if any(stride % array.itemsize for stride in array.strides):
+        raise ValueError(f"{op}: strides {array.strides} must be multiples of the element size; copy the array first")
+
+
+def plain_view(array: np.ndarray) -> np.ndarray:
+    """A new array object on the same memory, so that reshaping one in place leaves the other alone."""
+    return array.view(np.ndarray)
+
+
+def from_data(op: str, data: Any, dtype: _dtypes.dtype | None, unwrap: Callable[[Any], Any]) -> np.ndarray:
+    """Copy nested sequences of numbers and arrays. ``unwrap`` turns an object of any other type into an array."""
+    shape: list[int] = []
+    level = [data]
+    while (types := set(map(type, level))) and all(issubclass(each, list | tuple | range) for each in types):
+        lengths = set(map(len, level))
+        if len(lengths) > 1:
+            raise ValueError(f"{op}: sequences at dimension {len(shape)} need one length, got {sorted(lengths)}")
+        if len(shape) == MAX_DIMS:
+            raise ValueError(f"{op}: the data has more than {MAX_DIMS} dimensions")
+        shape.append(lengths.pop())
+        level = list(chain.from_iterable(level))
+    if types <= {bool, int, float, complex}:
+        found = {_dtypes.dtype_of_number(each()) for each in types}
+    else:
+        level = [_leaf(op, item, unwrap) for item in level]
+        found = {
+            dtype or (dtype_of(op, item) if hasattr(item, "dtype") else _dtypes.dtype_of_number(item)) for item in level
+        }
+        if len({np.shape(item) for item in level}) > 1:  # as in PyTorch, one-element tensors may stand for numbers
+            level = [np.reshape(item, ()) if np.size(item) == 1 else item for item in level]
+    dtype = dtype or (_dtypes.promote_ranked((0, each) for each in found) if found else _dtypes.get_default_dtype())
+    try:
+        array = QUIET.copy().run(np.array, level, NATIVE_DTYPES[dtype], order="C")
+    except OverflowError as error:
+        raise RuntimeError(f"{op}: a value cannot be converted to {dtype} without overflow: {error}") from None
+    return array.reshape(*shape, *array.shape[1:]) if shape else array[0, ...]
+
+
+def _leaf(op: str, item: Any, unwrap: Callable[[Any], Any]) -> Any:
+    if isinstance(item, _dtypes.Number):
+        return item
+    if isinstance(item, str | bytes):
+        raise TypeError(f"{op}: needs numbers, got the text {item[:40]!r}")
+    array = np.asarray(unwrap(item))
+    if array.dtype.kind in "OSU":
+        error = TypeError if isinstance(item, np.ndarray | list | tuple) else RuntimeError
+        raise error(f"{op}: needs numbers, or sequences of them, got {type(item).__name__} of dtype {array.dtype}")
+    return array
+
+
+def to_list(array: np.ndarray) -> Any:
+    return (array.astype(np.float32) if _DTYPE_OF[array.dtype] is _dtypes.bfloat16 else array).tolist()
+
+
+def stand_in(shape: Shape, dtype: _dtypes.dtype) -> np.ndarray:
+    """An array whose memory is never touched: views of it tell the strides that another library hides."""
+    return np.empty(shape, NATIVE_DTYPES[dtype])
+
+
+def address(array: np.ndarray) -> int:
+    return array.__array_interface__["data"][0]
+
+
+def strides(array: np.ndarray) -> Shape:
+    """Strides in elements, with PyTorch's values where NumPy leaves zeros that no element depends on."""
+    if not array.size:
+        return dense_strides(array.shape)
+    result, span = [], 1
+    for size, stride in zip(array.shape[::-1], array.strides[::-1]):
+        result.append(stride // array.itemsize or (span if size == 1 else 0))
+        span = size * result[-1]
+    return tuple(result[::-1])
+
+
+def offsets(shape: Shape, strides: Shape, start: int = 0) -> np.ndarray:
+    """The position in memory of every element of a strided array, in row-major order."""
+    result = np.full(1, start, np.int64)
+    for size, stride in zip(shape, strides):
+        result = (result[:, None] + np.arange(size, dtype=np.int64) * stride).ravel()
+    return result

@@ -1,0 +1,23 @@
+"""The named kernels, each with a portable definition in array API calls alone."""
+
+from .conv import Window, conv, conv_input_grad, conv_weight_grad
+from .elementwise import (
+    add,
+    divide,
+    multiply,
+    relu,
+    relu_grad,
+    sigmoid,
+    sigmoid_grad,
+    subtract,
+    tanh,
+    tanh_grad,
+)
+from .indexing import gather, index_bounds, replace_strided, scatter
+from .memory import assign, cast, clone, copy, empty, from_host, full, make_complex, scalar, to_host
+from .norm import batch_moments, batch_norm, batch_norm_grad, log_softmax, log_softmax_grad, softmax, softmax_grad
+from .optim import adam_step, sgd_step
+from .pooling import Spans, max_pool, max_pool_grad, sum_pool
+from .products import linear, matmul
+from .random import Key, dropout, integers, normal, permutation, uniform
+from .reduction import arg_extreme, argsort, cumsum, sum

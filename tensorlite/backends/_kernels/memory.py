@@ -1,0 +1,97 @@
+"""Making, copying and converting arrays."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ... import _dtypes
+from ..._shapes import Order, Shape, inverse, memory_order
+from .._backend import Array, Backend, kernel
+
+
+@kernel
+def from_host(backend: Backend, array: np.ndarray) -> Array:
+    """Take over a NumPy array that nothing else will write."""
+    return array if backend._strided else backend.xp.asarray(array)
+
+
+@kernel
+def to_host(backend: Backend, x: Array) -> np.ndarray:
+    """Return the values as a NumPy array, which may share memory with ``x``."""
+    return x if backend._strided else np.from_dlpack(x)
+
+
+def scalar(backend: Backend, value: _dtypes.Number, dtype: _dtypes.dtype) -> Array:
+    """A number as a 0-d array. An integer that does not fit wraps round, as it would in the arithmetic."""
+    if dtype._category == 1:
+        values = _dtypes.integer_range(dtype)
+        value = (int(value.real) - values.start) % (values.stop - values.start) + values.start
+    elif dtype.is_complex:
+        value = complex(value)
+    else:
+        value = float(value.real) if dtype.is_floating_point else bool(value)
+    return backend.xp.asarray(value, dtype=backend._native_dtype(dtype))
+
+
+@kernel
+def empty(backend: Backend, shape: Shape, dtype: Any) -> Array:
+    return backend.xp.empty(shape, dtype=dtype)
+
+
+def full(backend: Backend, shape: Shape, value: _dtypes.Number, dtype: _dtypes.dtype) -> Array:
+    if not value and math.copysign(1, value.real) > 0:  # the system hands out zeroed pages lazily
+        return backend.xp.zeros(shape, dtype=backend._native_dtype(dtype))
+    return copy(backend, backend.xp.broadcast_to(scalar(backend, value, dtype), shape))
+
+
+@kernel
+def assign(backend: Backend, target: Array, index: tuple[Any, ...], values: Array) -> Array:
+    """Return ``target`` with ``target[index]`` set, for a basic index. Writes ``target`` if its library can."""
+    try:
+        target[index] = values
+    except TypeError:  # the standard lets arrays be immutable
+        from .indexing import replace
+
+        xp = backend.xp
+        positions = xp.reshape(xp.arange(math.prod(target.shape)), target.shape)[index]
+        values = xp.reshape(xp.broadcast_to(values, positions.shape), (-1,))
+        return xp.reshape(replace(backend, xp.reshape(target, (-1,)), xp.reshape(positions, (-1,)), values), target.shape)
+    return target
+
+
+def copy(backend: Backend, x: Array, order: Order | None = None) -> Array:
+    """A copy whose dimensions lie in memory in ``order``, row-major by default."""
+    if not backend._strided:
+        return backend.xp.asarray(x, copy=True)
+    if order is None:
+        return assign(backend, empty(backend, x.shape, x.dtype), (...,), x)
+    return copy(backend, x.transpose(order)).transpose(inverse(order))
+
+
+def clone(backend: Backend, x: Array) -> Array:
+    """A copy in the layout of ``x``."""
+    return copy(backend, x, memory_order(x.strides) if backend._strided and not x.flags.c_contiguous else None)
+
+
+def cast(backend: Backend, x: Array, dtype: _dtypes.dtype) -> Array:
+    """Return ``x`` as ``dtype``: ``x`` itself if it already is. Complex to real keeps the real part."""
+    xp, native = backend.xp, backend._native_dtype(dtype)
+    if x.dtype == native:
+        return x
+    if backend._dtype_of[x.dtype].is_complex and not dtype.is_complex:
+        x = x != 0 if dtype is _dtypes.bool_ else xp.real(x)
+    return xp.astype(xp.asarray(x), native)
+
+
+@kernel
+def make_complex(backend: Backend, real: Array, imag: Array) -> Array:
+    xp, dtype = backend.xp, backend._dtype_of[real.dtype].to_complex()
+    # Multiplying a non-finite part by 1j would put NaN in the other part.
+    turned = cast(backend, imag, dtype) * 1j
+    for special in (math.inf, -math.inf, math.nan):
+        found = xp.isnan(imag) if math.isnan(special) else imag == special
+        turned = xp.where(found, scalar(backend, complex(0, special), dtype), turned)
+    return cast(backend, real, dtype) + turned

@@ -1,0 +1,55 @@
+"""Optimizer steps. Each returns the new parameter and state; a tuned one may write the arrays that it was given."""
+
+from __future__ import annotations
+
+from .._backend import Array, Backend, kernel
+
+
+@kernel
+def sgd_step(
+    backend: Backend,
+    param: Array,
+    velocity: Array | None,
+    grad: Array,
+    *,
+    lr: float,
+    momentum: float,
+    dampening: float,
+    weight_decay: float,
+    nesterov: bool,
+) -> tuple[Array, Array | None]:
+    if weight_decay:
+        grad = grad + weight_decay * param
+    if velocity is not None:
+        velocity = momentum * velocity + (1 - dampening) * grad
+        grad = grad + momentum * velocity if nesterov else velocity
+    return param - lr * grad, velocity
+
+
+@kernel
+def adam_step(
+    backend: Backend,
+    param: Array,
+    mean: Array,
+    square: Array,
+    peak: Array | None,
+    grad: Array,
+    *,
+    step_size: float,
+    square_correction: float,
+    beta1: float,
+    beta2: float,
+    eps: float,
+    weight_decay: float,
+    shrink: float,
+) -> tuple[Array, Array, Array, Array | None]:
+    """``peak`` is AMSGrad's running maximum, and ``shrink`` is AdamW's factor on the parameter."""
+    xp = backend.xp
+    if weight_decay:
+        grad = grad + weight_decay * param
+    mean = mean + (1 - beta1) * (grad - mean)
+    square = beta2 * square + (1 - beta2) * grad * grad
+    if peak is not None:
+        peak = xp.maximum(peak, square)
+    scale = xp.sqrt(square if peak is None else peak) / square_correction + eps
+    return shrink * param - step_size * mean / scale, mean, square, peak

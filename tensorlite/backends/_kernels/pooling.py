@@ -1,0 +1,80 @@
+"""Pooling over (batch, channel, *space), with the windows given dimension by dimension."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._shapes import Shape, with_size
+from .._backend import Array, Backend, kernel
+from . import indexing, memory, reduction
+
+
+class Spans(NamedTuple):
+    """Along one dimension, output ``i`` pools the inputs ``range(starts[i], stops[i], step)``.
+
+    Spans never reach into padding, so one description serves fixed and adaptive pooling alike.
+    """
+
+    starts: tuple[int, ...]
+    stops: tuple[int, ...]
+    step: int = 1
+
+
+def _windows(backend: Backend, x: Array, spans: Spans, dim: int) -> tuple[Array, Array, Array]:
+    """``x`` with ``dim`` split into (output, place in its window), where each came from, and which are real.
+
+    A short window is filled up by repeating its last element.
+    """
+    starts = np.array(spans.starts)[:, None]
+    lengths = -((starts - np.array(spans.stops)[:, None]) // spans.step)
+    places = np.arange(max(lengths.max(), 1))
+    sources = np.clip(starts + np.minimum(places, lengths - 1) * spans.step, 0, x.shape[dim] - 1)
+    taken = backend.xp.take(x, memory.from_host(backend, sources.ravel()), axis=dim)
+    aligned = sources.shape + (1,) * (x.ndim - dim - 1)
+    return (
+        backend.xp.reshape(taken, with_size(x.shape, dim, *sources.shape)),
+        memory.from_host(backend, sources.reshape(aligned)),
+        memory.from_host(backend, (places < lengths).reshape(aligned)),
+    )
+
+
+@kernel
+def sum_pool(backend: Backend, x: Array, *, spans: tuple[Spans, ...]) -> Array:
+    """The sum of each window. A window may be empty."""
+    for dim, along in enumerate(spans, 2):
+        windows, _, real = _windows(backend, x, along, dim)
+        x = reduction.sum(backend, backend.xp.where(real, windows, 0), dims=(dim + 1,))
+    return x
+
+
+@kernel
+def max_pool(backend: Backend, x: Array, *, spans: tuple[Spans, ...], with_indices: bool) -> tuple[Array, Array | None]:
+    """The maximum of each window, and its flat position in the image: the last NaN, or else the first maximum."""
+    xp = backend.xp
+    positions, stride = None, 1
+    for dim in reversed(range(2, x.ndim)):
+        size = x.shape[dim]
+        windows, sources, _ = _windows(backend, x, spans[dim - 2], dim)
+        x = xp.max(windows, axis=dim + 1)
+        if with_indices:
+            found = sources * stride
+            if positions is not None:
+                found = found + _windows(backend, positions, spans[dim - 2], dim)[0]
+            first = xp.min(xp.where(windows == xp.expand_dims(x, axis=dim + 1), found, size * stride), axis=dim + 1)
+            positions = first
+            if xp.any(nan := xp.isnan(x)):
+                positions = xp.where(nan, xp.max(xp.where(xp.isnan(windows), found, 0), axis=dim + 1), first)
+        stride *= size
+    return x, positions
+
+
+@kernel
+def max_pool_grad(backend: Backend, grad: Array, *, indices: Array, image: Shape) -> Array:
+    """Add each gradient at its flat position in an image of zeros."""
+    xp, planes = backend.xp, grad.shape[:2]
+    plane = xp.reshape(xp.arange(math.prod(planes), dtype=xp.int64), planes + (1,) * len(image))
+    zeros = xp.zeros(math.prod(planes + image), dtype=grad.dtype)
+    return xp.reshape(indexing.scatter(backend, zeros, (plane * math.prod(image) + indices,), grad, True), planes + image)

@@ -1,0 +1,55 @@
+"""Sums, extremes and sorting."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from ... import _dtypes
+from .._backend import Array, Backend, kernel
+
+SHORT_SUM = 128  # this many float32 terms can be added one by one
+_WIDER = {_dtypes.float32: _dtypes.float64, _dtypes.complex64: _dtypes.complex128}
+
+
+@kernel
+def sum(backend: Backend, x: Array, *, dims: tuple[int, ...], keepdim: bool = False) -> Array:
+    """A sum of the dtype of ``x``, accurate however long it is."""
+    xp = backend.xp
+    running = x.dtype if math.prod(x.shape[dim] for dim in dims) <= SHORT_SUM else _accumulator(backend, x)
+    return xp.astype(xp.asarray(xp.sum(x, axis=dims, dtype=running, keepdims=keepdim)), x.dtype, copy=False)
+
+
+@kernel
+def cumsum(backend: Backend, x: Array, *, dim: int) -> Array:
+    xp = backend.xp
+    return xp.astype(xp.cumulative_sum(x, axis=dim, dtype=_accumulator(backend, x)), x.dtype, copy=False)
+
+
+def _accumulator(backend: Backend, x: Array) -> Any:
+    dtype = backend._dtype_of[x.dtype]
+    return backend._native.get(_WIDER.get(dtype, dtype), x.dtype)
+
+
+@kernel
+def arg_extreme(backend: Backend, x: Array, *, dim: int, largest: bool) -> Array:
+    """The index of the first NaN along ``dim``, or else of the first extreme. Keeps the dimension."""
+    xp = backend.xp
+    nan = xp.isnan(x)
+    first_nan = xp.argmax(xp.astype(nan, xp.int8), axis=dim, keepdims=True)
+    first_extreme = (xp.argmax if largest else xp.argmin)(x, axis=dim, keepdims=True)
+    return xp.astype(xp.where(xp.any(nan, axis=dim, keepdims=True), first_nan, first_extreme), xp.int64)
+
+
+@kernel
+def argsort(backend: Backend, x: Array, *, dim: int, descending: bool) -> Array:
+    """A stable order in which NaN is the largest value."""
+    xp = backend.xp
+    if descending:  # flipping before and after keeps equal elements in their order
+        return x.shape[dim] - 1 - xp.flip(argsort(backend, xp.flip(x, axis=dim), dim=dim, descending=False), axis=dim)
+    nan = xp.isnan(x)
+    if not xp.any(nan):
+        return xp.astype(xp.argsort(x, axis=dim, stable=True), xp.int64)
+    order = xp.argsort(xp.where(nan, 0.0, x), axis=dim, stable=True)
+    nan_last = xp.argsort(xp.astype(xp.take_along_axis(nan, order, axis=dim), xp.int8), axis=dim, stable=True)
+    return xp.astype(xp.take_along_axis(order, nan_last, axis=dim), xp.int64)

@@ -1,0 +1,5 @@
+"""Layers, and what they are built from."""
+
+from . import functional, grad, init
+from .modules import *
+from .parameter import Parameter

@@ -1,0 +1,93 @@
+"""Batch normalisation layers."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+from ... import _dtypes
+from ..._api import ones, zeros
+from ..._core.tensor import Tensor
+from .. import functional as F
+from .. import init
+from ..parameter import Parameter
+from .module import Module
+
+__all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d"]
+
+
+class _BatchNorm(Module):
+    _ranks: ClassVar[tuple[int, ...]]
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        device: Any = None,
+        dtype: _dtypes.dtype | None = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        super().__init__()
+        self.num_features, self.eps, self.momentum = num_features, eps, momentum
+        self.affine, self.track_running_stats = affine, track_running_stats
+        for name, make, wanted in (("weight", ones, affine), ("bias", zeros, affine and bias)):
+            self.register_parameter(name, Parameter(make(num_features, device=device, dtype=dtype)) if wanted else None)
+        statistics = {
+            "running_mean": zeros(num_features, device=device, dtype=dtype),
+            "running_var": ones(num_features, device=device, dtype=dtype),
+            "num_batches_tracked": zeros((), device=device, dtype=_dtypes.int64),
+        }
+        for name, buffer in statistics.items():
+            self.register_buffer(name, buffer if track_running_stats else None)
+
+    def reset_running_stats(self) -> None:
+        if self.track_running_stats:
+            self.running_mean.zero_()
+            self.running_var.fill_(1)
+            self.num_batches_tracked.zero_()
+
+    def reset_parameters(self) -> None:
+        self.reset_running_stats()
+        for param, value in ((self.weight, 1), (self.bias, 0)):
+            if param is not None:
+                init.constant_(param, value)
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.ndim not in self._ranks:
+            ranks = " or ".join(f"{rank}D" for rank in self._ranks)
+            raise ValueError(f"{type(self).__name__}: expected {ranks} input, got shape {tuple(input.shape)}")
+        counting = self.training and self.track_running_stats and self.num_batches_tracked is not None
+        momentum = self.momentum
+        if momentum is None:  # every batch so far weighs the same
+            momentum = 1 / (self.num_batches_tracked.item() + 1) if counting else 0.0
+        frozen = self.training and not self.track_running_stats
+        mean, variance = (None, None) if frozen else (self.running_mean, self.running_var)
+        output = F.batch_norm(input, mean, variance, self.weight, self.bias, self.training or mean is None, momentum, self.eps)
+        if counting:
+            self.num_batches_tracked.add_(1)
+        return output
+
+    def extra_repr(self) -> str:
+        settings = self._settings("eps", "momentum", "affine")
+        return f"{self.num_features}, {settings}, bias={self.bias is not None}, {self._settings('track_running_stats')}"
+
+
+class BatchNorm1d(_BatchNorm):
+    """Batch norm over (batch, channels) or (batch, channels, length)."""
+
+    _ranks = (2, 3)
+
+
+class BatchNorm2d(_BatchNorm):
+    """Batch norm over (batch, channels, height, width)."""
+
+    _ranks = (4,)
+
+
+class BatchNorm3d(_BatchNorm):
+    """Batch norm over (batch, channels, depth, height, width)."""
+
+    _ranks = (5,)

@@ -1,0 +1,62 @@
+"""The fully connected layer."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from ..._api import empty
+from ..._core.tensor import Tensor
+from ..._dtypes import DType
+from .. import functional as F
+from .. import init
+from ..parameter import Parameter
+from .module import Module
+
+__all__ = ["Identity", "Linear"]
+
+
+class Identity(Module):
+    """Return the input. It takes any arguments, so that it can stand in for any layer."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__()
+
+    def forward(self, input: Any) -> Any:
+        return input
+
+
+class _Weighted(Module):
+    """A layer with a weight of shape (outputs, ...), and optionally a bias for each output."""
+
+    weight: Parameter
+    bias: Any
+
+    def _create_parameters(self, shape: tuple[int, ...], bias: bool, device: Any, dtype: DType | None) -> None:
+        self.weight = Parameter(empty(shape, device=device, dtype=dtype))
+        self.register_parameter("bias", Parameter(empty(shape[0], device=device, dtype=dtype)) if bias else None)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        fan_in = self.weight.shape[1:].numel()
+        bound = 1 / math.sqrt(fan_in) if fan_in else 0
+        for param in (self.weight, self.bias):
+            if param is not None:
+                init.uniform_(param, -bound, bound)
+
+
+class Linear(_Weighted):
+    """``input @ weight.T + bias``."""
+
+    def __init__(
+        self, in_features: int, out_features: int, bias: bool = True, device: Any = None, dtype: DType | None = None
+    ) -> None:
+        super().__init__()
+        self.in_features, self.out_features = in_features, out_features
+        self._create_parameters((out_features, in_features), bias, device, dtype)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.linear(input, self.weight, self.bias)
+
+    def extra_repr(self) -> str:
+        return f"{self._settings('in_features', 'out_features')}, bias={self.bias is not None}"

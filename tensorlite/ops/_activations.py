@@ -1,0 +1,114 @@
+"""Activations, softmax and dropout. Their fused gradients are primitives too, so they have gradients of their own."""
+
+from __future__ import annotations
+
+from .. import _shapes
+from .._core.generator import Generator, next_key
+from .._core.tensor import Tensor
+from .._dispatch import Primitive, check_kind
+from .._dtypes import DType
+from ..backends import _kernels
+from ._arithmetic import conjugate
+from ._comparison import where
+from ._export import export, in_float32
+
+_relu = Primitive(_kernels.relu, kinds="uif", pointwise=True)
+_relu_grad = Primitive(_kernels.relu_grad, kinds="f", pointwise=True)
+_relu.gradients(lambda grad, result: _relu_grad(grad, result))
+_relu_grad.gradients(lambda grad, y: _relu_grad(grad, y), lambda grad: grad.new_zeros(grad._shape))
+
+
+@export(inplace=True, out=False)
+def relu(input: Tensor) -> Tensor:
+    """Return ``max(input, 0)``. NaN stays NaN."""
+    return _relu(input)
+
+
+_sigmoid = Primitive(_kernels.sigmoid, pointwise=True, floats=True)
+_sigmoid_grad = Primitive(_kernels.sigmoid_grad, kinds="fc", pointwise=True)
+_sigmoid.gradients(lambda grad, result: _sigmoid_grad(grad, result))
+# In these rules `outer` is the gradient of the gradient, and `grad` the operand of that name.
+_sigmoid_grad.gradients(
+    lambda outer, y: _sigmoid_grad(outer, conjugate(y)),
+    lambda outer, grad, y: conjugate(outer * (1 - 2 * y)) * grad,
+)
+
+
+@export(inplace=True)
+def sigmoid(input: Tensor) -> Tensor:
+    """Return ``1 / (1 + exp(-input))``."""
+    return _sigmoid(input)
+
+
+_tanh = Primitive(_kernels.tanh, pointwise=True, floats=True)
+_tanh_grad = Primitive(_kernels.tanh_grad, kinds="fc", pointwise=True)
+_tanh.gradients(lambda grad, result: _tanh_grad(grad, result))
+_tanh_grad.gradients(
+    lambda outer, y: _tanh_grad(outer, conjugate(y)), lambda outer, grad, y: conjugate(-2 * outer * y) * grad
+)
+
+
+@export(inplace=True)
+def tanh(input: Tensor) -> Tensor:
+    """Return the hyperbolic tangent of each element."""
+    return _tanh(input)
+
+
+@in_float32
+def scaled_tanh(input: Tensor, amplitude: float = 1.7159, slope: float = 2 / 3) -> Tensor:
+    """Return ``amplitude * tanh(slope * input)``. The defaults map 1 to about 1."""
+    return amplitude * _tanh(slope * input)
+
+
+def leaky_relu(input: Tensor, negative_slope: float) -> Tensor:
+    check_kind("leaky_relu", input._dtype, "f")
+    return where(input > 0, input, input * negative_slope)
+
+
+_softmax = Primitive(_kernels.softmax, kinds="f")
+_softmax_grad = Primitive(_kernels.softmax_grad, kinds="f")
+_softmax.gradients(lambda grad, result, dim: _softmax_grad(grad, result, dim=dim))
+_softmax_grad.gradients(
+    lambda outer, y, dim: _softmax_grad(outer, y, dim=dim),
+    lambda outer, grad, y, dim: outer * (grad - (grad * y).sum(dim, True)) - grad * (outer * y).sum(dim, True),
+)
+
+_log_softmax = Primitive(_kernels.log_softmax, kinds="f")
+_log_softmax_grad = Primitive(_kernels.log_softmax_grad, kinds="f")
+_log_softmax.gradients(lambda grad, result, dim: _log_softmax_grad(grad, result, dim=dim))
+_log_softmax_grad.gradients(
+    lambda outer, y, dim: outer - (outer * y.exp()).sum(dim, True),
+    lambda outer, grad, y, dim: -outer * y.exp() * grad.sum(dim, True),
+)
+
+
+def _normalise(op: Primitive, input: Tensor, dim: int, dtype: DType | None) -> Tensor:
+    dim = _shapes.wrap_dim(op.name, dim, len(input._shape))
+    input = input if dtype is None else input.to(dtype)
+    if 0 in input._shape:
+        return input.clone()
+    return op(input, dim=dim) if input._shape else op(input.view(1), dim=0).view(())
+
+
+@export()
+def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
+    """Return ``exp(input)`` scaled to sum to one along ``dim``, without overflow."""
+    return _normalise(_softmax, input, dim, dtype)
+
+
+@export()
+def log_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
+    """Return the logarithm of ``softmax``, accurate for tiny probabilities too."""
+    return _normalise(_log_softmax, input, dim, dtype)
+
+
+_dropout = Primitive(_kernels.dropout, kinds="fc", channels_last=True)
+_dropout.gradients(lambda grad, p, key: _dropout(grad, p=p, key=key))
+
+
+def dropout(input: Tensor, p: float, training: bool, generator: Generator | None) -> Tensor:
+    if not 0 <= p <= 1:
+        raise ValueError(f"dropout: the probability must be between 0 and 1, got {p}")
+    if not training or p == 0 or 0 in input._shape:
+        return input
+    return input * 0 if p == 1 else _dropout(input, p=float(p), key=next_key("dropout", generator, input.device))

@@ -1,0 +1,307 @@
+"""Elementwise arithmetic on two or more operands."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from .. import _dispatch, _dtypes
+from .._core.tensor import Tensor
+from .._dispatch import Operand, Primitive, primitive
+from .._dtypes import DType, Number
+from ..backends import _kernels
+from ..backends._backend import Array, Backend
+from ._comparison import where
+from ._export import export, function
+
+
+def conjugate(x: Any) -> Any:
+    """Complex gradients multiply by the conjugate of the derivative."""
+    if isinstance(x, Tensor):
+        return x.conj() if x._dtype.is_complex else x
+    return x.conjugate()
+
+
+def _scaled(op: str, input: Operand, other: Operand, alpha: Number) -> Operand:
+    """``alpha * other``, computed in the dtype of the result."""
+    dtype = _dispatch.result_type(input, other)
+    if isinstance(alpha, float | complex) and not _dtypes.can_cast(_dtypes.dtype_of_number(alpha), dtype):
+        raise RuntimeError(f"{op}: for {dtype} operands, alpha must not be a {type(alpha).__name__}, got {alpha}")
+    if dtype is _dtypes.bool_:
+        return other if alpha else False
+    return (other.to(dtype) if isinstance(other, Tensor) else other) * alpha
+
+
+ADD = Primitive(_kernels.add, pointwise=True)
+ADD.gradients(lambda grad: grad, lambda grad: grad)
+
+
+@export(inplace=True)
+def add(input: Operand, other: Operand, *, alpha: Number = 1) -> Tensor:
+    """Return ``input + alpha * other``."""
+    return ADD(input, other if alpha == 1 else _scaled("add", input, other, alpha))
+
+
+_sub = Primitive(_kernels.subtract, "sub", kinds="uifc", pointwise=True)
+_sub.gradients(lambda grad: grad, lambda grad: -grad)
+
+
+@export("subtract", inplace=True)
+def sub(input: Operand, other: Operand, *, alpha: Number = 1) -> Tensor:
+    """Return ``input - alpha * other``."""
+    if getattr(input, "_dtype", None) is _dtypes.bool_ or getattr(other, "_dtype", None) is _dtypes.bool_:
+        raise NotImplementedError("sub: a bool tensor cannot be subtracted. To invert a mask, use ~ or logical_not().")
+    return _sub(input, other if alpha == 1 else _scaled("sub", input, other, alpha))
+
+
+MUL = Primitive(_kernels.multiply, "mul", pointwise=True)
+MUL.gradients(lambda grad, b: MUL(grad, conjugate(b)), lambda grad, a: MUL(grad, conjugate(a)))
+
+
+@export("multiply", inplace=True)
+def mul(input: Operand, other: Operand) -> Tensor:
+    """Return ``input * other``."""
+    return MUL(input, other)
+
+
+DIV = Primitive(_kernels.divide, "div", pointwise=True, floats=True)
+DIV.gradients(lambda grad, b: grad / conjugate(b), lambda grad, a, b: -grad * conjugate(a / b / b))
+
+
+def _is_integer(backend: Backend, x: Array) -> bool:
+    return not backend._dtype_of[x.dtype]._differentiable
+
+
+def _check_divisor(op: str, backend: Backend, b: Array) -> None:
+    if _is_integer(backend, b) and backend.xp.any(b == 0):
+        raise RuntimeError(f"{op}: ZeroDivisionError: an integer divisor is zero")
+
+
+@primitive(kinds="uif", pointwise=True)
+def _floor_divide(backend: Backend, a: Array, b: Array) -> Array:
+    _check_divisor("floor_divide", backend, b)
+    return a // b
+
+
+@primitive(kinds="uif", pointwise=True)
+def _remainder(backend: Backend, a: Array, b: Array) -> Array:
+    _check_divisor("remainder", backend, b)
+    return a % b
+
+
+@primitive(kinds="uif", pointwise=True)
+def _fmod(backend: Backend, a: Array, b: Array) -> Array:
+    xp = backend.xp
+    if not _is_integer(backend, a):
+        return xp.copysign(xp.abs(a) % xp.abs(b), a)
+    _check_divisor("fmod", backend, b)
+    rest = a % b
+    return xp.where((rest != 0) & ((a < 0) != (b < 0)), rest - b, rest)
+
+
+_floor_divide.gradients(lambda grad: grad.new_zeros(grad._shape), lambda grad: grad.new_zeros(grad._shape))
+_remainder.gradients(lambda grad: grad, lambda grad, a, b: -grad * _floor_divide(a, b))
+_fmod.gradients(lambda grad: grad, lambda grad, a, b: -grad * DIV(a, b).trunc())
+
+
+@export("divide", inplace=True)
+def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
+    """Return ``input / other``, rounded if ``rounding_mode`` is ``"floor"`` or ``"trunc"``."""
+    if rounding_mode is None:
+        return DIV(input, other)
+    if rounding_mode == "floor":
+        return _floor_divide(input, other)
+    if rounding_mode != "trunc":
+        raise RuntimeError(f"div: rounding_mode must be None, 'trunc' or 'floor', got {rounding_mode!r}")
+    if _dispatch.result_type(input, other)._differentiable:
+        return DIV(input, other).trunc()
+    return _floor_divide(input - _fmod(input, other), other)
+
+
+@export(inplace=True)
+def true_divide(input: Operand, other: Operand) -> Tensor:
+    """Return ``input / other``."""
+    return DIV(input, other)
+
+
+@export(inplace=True)
+def floor_divide(input: Operand, other: Operand) -> Tensor:
+    """Return ``input // other``."""
+    return _floor_divide(input, other)
+
+
+@export(inplace=True)
+def remainder(input: Operand, other: Operand) -> Tensor:
+    """Return ``input % other``, which has the sign of ``other``."""
+    return _remainder(input, other)
+
+
+@export(inplace=True)
+def fmod(input: Operand, other: Operand) -> Tensor:
+    """Return the remainder that has the sign of ``input``."""
+    return _fmod(input, other)
+
+
+@primitive(pointwise=True)
+def _pow(backend: Backend, base: Array, exponent: Array) -> Array:
+    xp = backend.xp
+    if not _is_integer(backend, base):
+        return xp.pow(base, exponent)
+    # A negative power of an integer rounds to zero, unless the base is 1 or -1.
+    powers = xp.pow(base, xp.where(exponent < 0, exponent % 2, exponent))
+    return xp.where((exponent < 0) & (xp.abs(base) != 1), 0, powers)
+
+
+def _pow_base_grad(grad: Tensor, base: Tensor, exponent: Any) -> Tensor:
+    if isinstance(exponent, Tensor):
+        return grad * conjugate(exponent * _pow(base, where(exponent == 0, 1, exponent) - 1))
+    if exponent == 0:
+        return grad.new_zeros(grad._shape)
+    return grad * conjugate(exponent * (base if exponent == 2 else _pow(base, exponent - 1)))
+
+
+def _pow_exponent_grad(grad: Tensor, base: Any, exponent: Tensor, result: Tensor) -> Tensor:
+    base = base.to(result._dtype) if isinstance(base, Tensor) else result.new_full((), base)
+    flat = (base == 0) & (exponent.real >= 0)  # 0 ** y does not change with y there
+    return grad * conjugate(result * where(flat, 1, base).log())
+
+
+_pow.gradients(_pow_base_grad, _pow_exponent_grad)
+
+
+@export(inplace=True)
+def pow(input: Operand, exponent: Operand) -> Tensor:
+    """Return ``input ** exponent``."""
+    if isinstance(exponent, int) and exponent < 0 and not _dispatch.result_type(input)._differentiable:
+        raise RuntimeError(f"pow: integers to negative integer powers are not allowed, got {exponent}")
+    return _pow(input, exponent)
+
+
+def _binary(name: str, *rules: Callable[..., Tensor], **traits: Any) -> Primitive:
+    """A primitive for a function of the standard."""
+    op = Primitive(lambda backend, a, b: getattr(backend.xp, name)(a, b), name, kinds="buif", pointwise=True, **traits)
+    op.gradients(*rules)
+    return op
+
+
+def _if_chosen(grad: Tensor, lost: Tensor, tied: Tensor) -> Tensor:
+    return where(lost, 0, where(tied, grad / 2, grad))
+
+
+_maximum = _binary(
+    "maximum", lambda grad, a, b: _if_chosen(grad, a < b, a == b), lambda grad, a, b: _if_chosen(grad, a > b, a == b)
+)
+_minimum = _binary(
+    "minimum", lambda grad, a, b: _if_chosen(grad, a > b, a == b), lambda grad, a, b: _if_chosen(grad, a < b, a == b)
+)
+# Unlike maximum and minimum, a clamp gives all of a tie to its input.
+_at_least = _binary("maximum", lambda grad, a, b: where(a >= b, grad, 0), lambda grad, a, b: where(a < b, grad, 0))
+_at_most = _binary("minimum", lambda grad, a, b: where(a <= b, grad, 0), lambda grad, a, b: where(a > b, grad, 0))
+_at_least.name = _at_most.name = "clamp"
+
+
+@export()
+def maximum(input: Tensor, other: Tensor) -> Tensor:
+    """Return the larger of each pair, or NaN if either is."""
+    return _maximum(input, other)
+
+
+@export()
+def minimum(input: Tensor, other: Tensor) -> Tensor:
+    """Return the smaller of each pair, or NaN if either is."""
+    return _minimum(input, other)
+
+
+@export("clip", inplace=True)
+def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+    """Limit each element to ``[min, max]``."""
+    if min is None and max is None:
+        raise RuntimeError("clamp: at least one of min and max must not be None")
+    for op, bound in ((_at_least, min), (_at_most, max)):
+        if isinstance(bound, int) and input._dtype._category == 1:  # a bound that does not fit must not wrap round
+            limits = _dtypes.iinfo(input._dtype)
+            if bound > limits.max if op is _at_least else bound < limits.min:
+                raise RuntimeError(f"clamp: {bound} cannot be converted to {input._dtype} without overflow")
+            bound = sorted((limits.min, bound, limits.max))[1]
+        input = input if bound is None else op(input, bound)
+    return input
+
+
+@export(inplace=True)
+def clamp_min(input: Tensor, min: Operand) -> Tensor:
+    """Raise each element to at least ``min``."""
+    return clamp(input, min=min)
+
+
+@export(inplace=True)
+def clamp_max(input: Tensor, max: Operand) -> Tensor:
+    """Lower each element to at most ``max``."""
+    return clamp(input, max=max)
+
+
+def _over_squared_radius(x: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    squared = a * a + b * b
+    return x / where(squared == 0, math.inf, squared)
+
+
+_atan2 = _binary(
+    "atan2",
+    lambda grad, a, b: grad * _over_squared_radius(b, a, b),
+    lambda grad, a, b: -grad * _over_squared_radius(a, a, b),
+    floats=True,
+)
+_hypot = _binary(
+    "hypot", lambda grad, a, result: grad * (a / result), lambda grad, b, result: grad * (b / result), floats=True
+)
+# sigmoid(a - b) equals exp(a) / (exp(a) + exp(b)), and stays finite for large inputs.
+_logaddexp = _binary(
+    "logaddexp", lambda grad, a, b: grad * (a - b).sigmoid(), lambda grad, a, b: grad * (b - a).sigmoid(), floats=True
+)
+
+
+@export("arctan2", inplace=True)
+def atan2(input: Tensor, other: Tensor) -> Tensor:
+    """Return the angle of the point ``(other, input)``."""
+    return _atan2(input, other)
+
+
+@export(inplace=True)
+def hypot(input: Tensor, other: Tensor) -> Tensor:
+    """Return ``sqrt(input ** 2 + other ** 2)`` without overflow."""
+    return _hypot(input, other)
+
+
+@export()
+def logaddexp(input: Tensor, other: Tensor) -> Tensor:
+    """Return ``log(exp(input) + exp(other))`` without overflow."""
+    return _logaddexp(input, other)
+
+
+@export(inplace=True)
+def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
+    """Return ``input + value * tensor1 * tensor2``."""
+    return input + value * tensor1 * tensor2
+
+
+@export(inplace=True)
+def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
+    """Return ``input + value * tensor1 / tensor2``."""
+    _dispatch.check_kind("addcdiv", _dispatch.result_type(tensor1, tensor2), "fc")
+    return input + value * tensor1 / tensor2
+
+
+@export(inplace=True)
+def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
+    """Return ``input + weight * (end - input)``, exact at both ends."""
+    _dispatch.check_kind("lerp", input._dtype, "fc")
+    gap = end - input
+    if isinstance(weight, Tensor):
+        return where(weight.abs() < 0.5, input + weight * gap, end - gap * (1 - weight))
+    return input + weight * gap if abs(weight) < 0.5 else end - gap * (1 - weight)
+
+
+@function(out=False)
+def result_type(tensor1: Operand, tensor2: Operand) -> DType:
+    """Return the dtype of arithmetic on two operands."""
+    return _dispatch.result_type(tensor1, tensor2)

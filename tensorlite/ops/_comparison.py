@@ -1,0 +1,171 @@
+"""Comparisons, logical and bitwise ops, and choosing by a mask."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from .. import _dtypes, _shapes
+from .._core.tensor import Tensor
+from .._dispatch import Operand, Primitive, as_number, primitive
+from ..backends._backend import Array, Backend
+from ._creation import check_representable
+from ._export import export, function, named, special
+
+Binary = Callable[[Tensor, Operand], Tensor]
+
+
+def _standard(name: str, standard_name: str, **traits: Any) -> Primitive:
+    return Primitive(lambda backend, *arrays: getattr(backend.xp, standard_name)(*arrays), name, pointwise=True, **traits)
+
+
+def _comparison(name: str, standard_name: str, symbol: str, kinds: str = "buif") -> Binary:
+    op = _standard(name, standard_name, kinds=kinds, widens="b")
+
+    def compare(input: Tensor, other: Operand) -> Tensor:
+        if input._dtype._category == 1 and input._dtype is not _dtypes.int64:
+            number = as_number(other)
+            if isinstance(number, int) and number not in _dtypes.integer_range(input._dtype):
+                input = input.to(_dtypes.int64)  # compare by value: 300 must not wrap round to a uint8
+        if isinstance(other, int) and other >= 2**63 and input._dtype._category <= 1:
+            input, other = input.new_zeros(input._shape, dtype=_dtypes.int64), 1
+        return op(input, other)
+
+    aliases = () if name == "eq" else (standard_name,)
+    return export(*aliases, inplace=True)(named(name, f"Return ``input {symbol} other``.", compare))
+
+
+eq = _comparison("eq", "equal", "==", "buifc")
+ne = _comparison("ne", "not_equal", "!=", "buifc")
+lt = _comparison("lt", "less", "<")
+le = _comparison("le", "less_equal", "<=")
+gt = _comparison("gt", "greater", ">")
+ge = _comparison("ge", "greater_equal", ">=")
+
+
+def _bitwise(name: str, symbol: str, kinds: str = "bui") -> Binary:
+    op = _standard(name, name, kinds=kinds, widens="")
+
+    def definition(input: Operand, other: Operand) -> Tensor:
+        return op(input, other)
+
+    return export(inplace=True)(named(name, f"Return ``input {symbol} other``.", definition))
+
+
+bitwise_and = _bitwise("bitwise_and", "&")
+bitwise_or = _bitwise("bitwise_or", "|")
+bitwise_xor = _bitwise("bitwise_xor", "^")
+bitwise_left_shift = _bitwise("bitwise_left_shift", "<<", "ui")
+bitwise_right_shift = _bitwise("bitwise_right_shift", ">>", "ui")
+_bitwise_not = _standard("bitwise_not", "bitwise_invert", kinds="bui", widens="")
+
+
+@export(inplace=True)
+def bitwise_not(input: Tensor) -> Tensor:
+    """Return ``~input``."""
+    return _bitwise_not(input)
+
+
+@export(inplace=True)
+def logical_not(input: Tensor) -> Tensor:
+    """Return where ``input`` is zero."""
+    return eq(input, False)
+
+
+def _logical(word: str, bitwise: Binary) -> None:
+    def definition(input: Tensor, other: Tensor) -> Tensor:
+        return bitwise(input.to(_dtypes.bool_), other.to(_dtypes.bool_))
+
+    doc = f"Return the logical {word} of each pair. Anything but zero is true."
+    export(inplace=True)(named(f"logical_{word}", doc, definition))
+
+
+_logical("and", bitwise_and)
+_logical("or", bitwise_or)
+_logical("xor", bitwise_xor)
+
+
+def _predicate(name: str, what: str) -> None:
+    op = _standard(name, name)
+
+    def definition(input: Tensor) -> Tensor:
+        return op(input.detach())
+
+    export(out=False)(named(name, f"Return where ``input`` is {what}.", definition))
+
+
+_predicate("isnan", "NaN")
+_predicate("isinf", "infinite")
+_predicate("isfinite", "neither NaN nor infinite")
+
+
+@export(out=False)
+def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
+    """Return where ``abs(input - other) <= atol + rtol * abs(other)``."""
+    if input._dtype is not other._dtype:
+        raise RuntimeError(f"isclose: needs tensors of the same dtype, but got {input._dtype} and {other._dtype}")
+    if rtol < 0 or atol < 0:
+        raise RuntimeError(f"isclose: rtol and atol must not be negative, got {rtol} and {atol}")
+    same = input == other
+    if equal_nan:
+        same = same | (input.isnan() & other.isnan())
+    a, b = (x.detach() if x._dtype._differentiable else x.to(_dtypes.get_default_dtype()) for x in (input, other))
+    error = (a - b).abs()
+    return same | ((error <= atol + rtol * b.abs()) & (error < math.inf) & bool(rtol or atol))
+
+
+@export(out=False)
+def allclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> bool:
+    """Return whether ``isclose`` holds everywhere."""
+    return bool(isclose(input, other, rtol, atol, equal_nan).all())
+
+
+@export(out=False)
+def equal(input: Tensor, other: Tensor) -> bool:
+    """Return whether two tensors have the same shape and values."""
+    return input._shape == other._shape and bool(eq(input, other).all())
+
+
+@primitive(pointwise=True, widens="", tensors=("condition",))
+def _where(backend: Backend, a: Array, b: Array, *, condition: Array) -> Array:
+    return backend.xp.where(condition, a, b)
+
+
+_where.gradients(
+    lambda grad, condition: _where(grad, 0, condition=condition),
+    lambda grad, condition: _where(0, grad, condition=condition),
+)
+
+
+def _check_mask(op: str, mask: Tensor) -> None:
+    if mask._dtype is not _dtypes.bool_:
+        raise RuntimeError(f"{op}: the mask must be a bool tensor, got {mask._dtype}")
+
+
+@function()
+def where(condition: Tensor, input: Operand | None = None, other: Operand | None = None) -> Any:
+    """Return ``input`` where ``condition`` holds and ``other`` elsewhere; or, alone, the indices where it holds."""
+    if input is None and other is None:
+        return condition.nonzero(as_tuple=True)
+    _check_mask("where", condition)
+    return _where(input, other, condition=condition)
+
+
+def _where_method(input: Tensor, condition: Tensor, other: Operand) -> Tensor:
+    return where(condition, input, other)
+
+
+special(named("where", "Return this tensor where ``condition`` holds, and ``other`` elsewhere.", _where_method))
+
+
+@export(inplace=True, out=False)
+def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
+    """Return a copy with ``value`` where ``mask`` is true."""
+    _check_mask("masked_fill", mask)
+    _shapes.broadcast("masked_fill", input._shape, mask._shape)
+    if not isinstance(value, Tensor):
+        value = input.new_full((), check_representable("masked_fill", value, input._dtype))
+    elif value._shape:
+        raise RuntimeError(f"masked_fill: value must be a number or a 0-d tensor, got shape {value._shape}")
+    return _where(value.to(input._dtype), input, condition=mask).contiguous()

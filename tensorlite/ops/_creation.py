@@ -1,0 +1,261 @@
+"""Making tensors, and filling them."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from .. import _device, _dtypes, _shapes
+from .._core import writes
+from .._core.tensor import Tensor, wrap, wrap_foreign
+from .._dispatch import Operand, as_number
+from .._dtypes import DType, Number
+from .._shapes import Ints, Shape
+from ..backends import _host, _kernels
+from ..backends._backend import Array, Backend
+from ..backends._selection import for_data, for_device
+from ._export import function, method, named, special
+
+Maker = Callable[[Backend, Shape, DType], Array]
+
+
+def made(array: Callable[[Backend], Array], device: Any, requires_grad: bool) -> Tensor:
+    """A new leaf on ``device``."""
+    backend = for_device(device)
+    result = wrap(_host.QUIET.copy().run(array, backend), backend)
+    return result.requires_grad_() if requires_grad else result
+
+
+def like(
+    input: Tensor, device: Any, requires_grad: bool, memory_format: _device.memory_format, make: Callable[..., Tensor]
+) -> Tensor:
+    """``make(shape, device=...)``, on the device and in the layout of ``input`` unless told otherwise."""
+    result = make(input._shape, device=for_data(input._backend) if device is None else device)
+    if memory_format is not _device.memory_format.preserve_format:
+        result = result.contiguous(memory_format=memory_format)
+    elif (order := input._dense_order()) is not None:
+        result = result._copy_in_order(order)
+    return result.requires_grad_(requires_grad)
+
+
+def check_representable(op: str, value: Any, dtype: DType) -> Number:
+    """Return a number for filling a tensor, unless it would overflow."""
+    number = as_number(value.item() if isinstance(value, Tensor) and not value._shape else value)
+    if number is None:
+        raise TypeError(f"{op}: needs a number, got {type(value).__name__}")
+    if dtype._differentiable:
+        fits = not _dtypes.finfo(dtype).max < abs(number) < math.inf
+    else:
+        values = _dtypes.integer_range(dtype)
+        fits = dtype is _dtypes.bool_ or (values.start or 1 - values.stop) <= number.real < values.stop
+    if not fits or (number.imag and not dtype.is_complex and dtype is not _dtypes.bool_):
+        raise RuntimeError(f"{op}: the value {number} cannot be converted to {dtype} without overflow")
+    return number
+
+
+@function(out=False)
+def tensor(data: Any, *, dtype: DType | None = None, device: Any = None, requires_grad: bool = False) -> Tensor:
+    """Return a copy of a number, an array, a tensor or nested sequences of them, with no history."""
+    if isinstance(data, Tensor):
+        return data.detach().to(device=device, dtype=dtype, copy=True).requires_grad_(requires_grad)
+    if dtype is not None:
+        for_device(device)._native_dtype(dtype)
+    host = _host.from_data("tensor", data, dtype, lambda item: item._to_host() if isinstance(item, Tensor) else item)
+    for_device(device)._native_dtype(_host.dtype_of("tensor", host))
+    return made(lambda backend: _kernels.from_host(backend, host), device, requires_grad)
+
+
+@function(out=False)
+def from_numpy(ndarray: Any) -> Tensor:
+    """Return a CPU tensor that shares the memory of a NumPy array."""
+    _host.check_shareable("from_numpy", ndarray)
+    return wrap_foreign(_host.plain_view(ndarray), for_device("cpu"))
+
+
+@function(out=False)
+def as_tensor(data: Any, dtype: DType | None = None, device: Any = None) -> Tensor:
+    """Like ``tensor``, but share the memory and the history of ``data`` where that is possible."""
+    if isinstance(data, _host.ARRAY_TYPE):
+        data, device = from_numpy(data), for_device(None).device if device is None else device
+    return data.to(device=device, dtype=dtype) if isinstance(data, Tensor) else tensor(data, dtype=dtype, device=device)
+
+
+@method()
+def new_tensor(
+    input: Tensor, data: Any, *, dtype: DType | None = None, device: Any = None, requires_grad: bool = False
+) -> Tensor:
+    """Like ``tensor``, with this tensor's dtype and device by default."""
+    device = for_data(input._backend) if device is None else device
+    return tensor(data, dtype=dtype or input._dtype, device=device, requires_grad=requires_grad)
+
+
+@special
+def __init__(input: Tensor, *args: Any, device: Any = None) -> None:
+    """``Tensor(2, 3)`` is uninitialised, and ``Tensor([2, 3])`` holds those values. Both have the default dtype."""
+    if len(args) == 1 and isinstance(args[0], Tensor):
+        source = args[0].view(args[0]._shape)
+    elif len(args) == 1 and isinstance(args[0], list | tuple | range | _host.ARRAY_TYPE) and type(args[0]) is not _shapes.Size:
+        source = as_tensor(args[0], _dtypes.get_default_dtype(), device)
+    else:
+        source = empty(*args or (0,), device=device)
+    input._take_memory(source)
+    input._counter, input._node, input._view = source._counter, source._node, source._view
+
+
+def _family(name: str, what: str, maker: Maker) -> Callable[..., Tensor]:
+    """Publish ``name``, ``name_like`` and ``Tensor.new_name``."""
+
+    def create(
+        *sizes: Ints, size: Ints | None = None, dtype: DType | None = None, device: Any = None, requires_grad: bool = False
+    ) -> Tensor:
+        if not sizes and size is None:
+            raise TypeError(f"{name}: needs a size")
+        shape = _shapes.as_shape(name, sizes if size is None else size)
+        return made(lambda backend: maker(backend, shape, dtype or _dtypes.get_default_dtype()), device, requires_grad)
+
+    def create_like(
+        input: Tensor,
+        *,
+        dtype: DType | None = None,
+        device: Any = None,
+        requires_grad: bool = False,
+        memory_format: _device.memory_format = _device.memory_format.preserve_format,
+    ) -> Tensor:
+        return like(input, device, requires_grad, memory_format, functools.partial(create, dtype=dtype or input._dtype))
+
+    def create_new(
+        input: Tensor,
+        *sizes: Ints,
+        size: Ints | None = None,
+        dtype: DType | None = None,
+        device: Any = None,
+        requires_grad: bool = False,
+    ) -> Tensor:
+        device = for_data(input._backend) if device is None else device
+        return create(*sizes, size=size, dtype=dtype or input._dtype, device=device, requires_grad=requires_grad)
+
+    function(out=False)(named(f"{name}_like", f"Return {what}, like ``input`` in all else.", create_like))
+    method()(named(f"new_{name}", f"Return {what}, with this tensor's dtype and device by default.", create_new))
+    return function()(named(name, f"Return {what}.", create))
+
+
+empty = _family("empty", "uninitialised values", lambda b, shape, dtype: _kernels.empty(b, shape, b._native_dtype(dtype)))
+zeros = _family("zeros", "zeros", lambda backend, shape, dtype: _kernels.full(backend, shape, 0, dtype))
+ones = _family("ones", "ones", lambda backend, shape, dtype: _kernels.full(backend, shape, 1, dtype))
+
+
+@function()
+def full(
+    size: Ints, fill_value: Number, *, dtype: DType | None = None, device: Any = None, requires_grad: bool = False
+) -> Tensor:
+    """Return a tensor filled with one number, whose type gives the default dtype."""
+    shape = _shapes.as_shape("full", size)
+    dtype = dtype or _dtypes.dtype_of_number(check_representable("full", fill_value, _dtypes.complex128))
+    value = check_representable("full", fill_value, dtype)
+    return made(lambda backend: _kernels.full(backend, shape, value, dtype), device, requires_grad)
+
+
+@function(out=False)
+def full_like(
+    input: Tensor,
+    fill_value: Number,
+    *,
+    dtype: DType | None = None,
+    device: Any = None,
+    requires_grad: bool = False,
+    memory_format: _device.memory_format = _device.memory_format.preserve_format,
+) -> Tensor:
+    """Return a tensor filled with one number, like ``input`` in all else."""
+    make = functools.partial(full, fill_value=fill_value, dtype=dtype or input._dtype)
+    return like(input, device, requires_grad, memory_format, make)
+
+
+@method()
+def new_full(
+    input: Tensor,
+    size: Ints,
+    fill_value: Number,
+    *,
+    dtype: DType | None = None,
+    device: Any = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Like ``full``, with this tensor's dtype and device by default."""
+    device = for_data(input._backend) if device is None else device
+    return full(size, fill_value, dtype=dtype or input._dtype, device=device, requires_grad=requires_grad)
+
+
+@method()
+def fill_(input: Tensor, value: Operand) -> Tensor:
+    """Set every element to ``value``."""
+    if not isinstance(value, Tensor):
+        value = new_full(input, (), check_representable("fill_", value, input._dtype))
+    elif value._shape:
+        raise RuntimeError(f"fill_: needs a number or a 0-d tensor, got shape {value._shape}")
+    repeated = tuple(0 if size > 1 and not stride else slice(None) for size, stride in zip(input._shape, input._strides()))
+    writes.write("fill_", input[repeated] if 0 in repeated else input, value.to(input.device))
+    return input
+
+
+@method()
+def zero_(input: Tensor) -> Tensor:
+    """Set every element to zero."""
+    return fill_(input, 0)
+
+
+def _counting(count: int, dtype: DType, device: Any) -> Tensor:
+    """0, 1, 2, ... in the widest dtype of the kind of ``dtype`` that the backend has."""
+    wide = _dtypes.promote_types(dtype, _dtypes.float64) if dtype._differentiable else _dtypes.int64
+    wide = wide if wide in for_device(device)._native else dtype
+    count = _shapes.as_shape("arange", count)[0]
+    return made(lambda backend: _kernels.cast(backend, backend.xp.arange(count), wide), device, False)
+
+
+@function()
+def arange(
+    start: Any = 0,
+    end: Any = None,
+    step: Any = 1,
+    *,
+    dtype: DType | None = None,
+    device: Any = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Return ``start, start + step, ...`` up to but not including ``end``. One argument is the end."""
+    given = (0, start, step) if end is None else (start, end, step)
+    start, end, step = (each if type(each) is int else check_representable("arange", each, _dtypes.float64) for each in given)
+    if not step or not math.isfinite(end - start) or (end - start) * step < 0:
+        raise RuntimeError(f"arange: cannot get from {start} to {end} in steps of {step}")
+    whole = all(isinstance(each, int) for each in (start, end, step))
+    dtype = dtype or (_dtypes.int64 if whole else _dtypes.get_default_dtype())
+    count = -((start - end) // step) if whole else math.ceil((end - start) / step)
+    values = _counting(count, dtype if whole else _dtypes.promote_types(dtype, _dtypes.float32), device)
+    values = values if (start, step) == (0, 1) else values * step + start
+    return values.to(dtype).requires_grad_(requires_grad)
+
+
+@function()
+def linspace(
+    start: Any, end: Any, steps: int, *, dtype: DType | None = None, device: Any = None, requires_grad: bool = False
+) -> Tensor:
+    """Return ``steps`` evenly spaced values from ``start`` to ``end``, both included."""
+    start, end = (check_representable("linspace", each, _dtypes.complex128) for each in (start, end))
+    if operator.index(steps) < 0:
+        raise RuntimeError(f"linspace: steps must not be negative, got {steps}")
+    step = (end - start) / max(steps - 1, 1)
+    places = _counting(steps, _dtypes.float32, device)
+    # Each half counts from its own end, so that both ends are exact.
+    values = (start + places * step).where(places < steps / 2, end - (steps - 1 - places) * step)
+    return values.to(dtype or _dtypes.dtype_of_number(step)).requires_grad_(requires_grad)
+
+
+@function()
+def eye(
+    n: int, m: int | None = None, *, dtype: DType | None = None, device: Any = None, requires_grad: bool = False
+) -> Tensor:
+    """Return an ``n`` by ``m`` matrix with ones on its diagonal."""
+    rows, columns = (arange(size, device=device) for size in _shapes.as_shape("eye", (n, n if m is None else m)))
+    return (rows.unsqueeze(1) == columns).to(dtype or _dtypes.get_default_dtype()).requires_grad_(requires_grad)

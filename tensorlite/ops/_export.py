@@ -1,0 +1,172 @@
+"""One definition of an op gives its function, method, in-place and ``out=`` forms."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import math
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar, cast
+
+from .. import _api, _dtypes
+from .._core import writes
+from .._core.modes import LOCAL
+from .._core.tensor import Tensor
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_NUMPY_SPELLINGS = {"axis": "dim", "keepdims": "keepdim"}
+
+
+class Form(NamedTuple):
+    """One public name, as the stub generator needs it."""
+
+    kind: str  # "function", "method" or "property"
+    name: str
+    definition: Callable[..., Any]
+    takes_out: bool = False
+
+
+FORMS: list[Form] = []
+
+
+def export(
+    *aliases: str, function: bool = True, method: bool = True, inplace: bool = False, out: bool = True
+) -> Callable[[F], F]:
+    """Publish an op under its own name and ``aliases``. The decorated name stays the bare definition."""
+
+    def publish(definition: F) -> F:
+        for name in (definition.__name__, *aliases):
+            if function:
+                FORMS.append(Form("function", name, definition, out))
+                public = checked(definition, name, out)
+                public.__module__ = "tensorlite"
+                setattr(_api, name, public)
+                _api.__all__.append(name)
+            if method:
+                attach(name, checked(definition, name), definition)
+            if inplace:
+                attach(name + "_", checked(in_place(definition), name + "_"), definition)
+        return definition
+
+    return publish
+
+
+def function(*aliases: str, out: bool = True) -> Callable[[F], F]:
+    return export(*aliases, method=False, out=out)
+
+
+def method(*aliases: str, inplace: bool = False) -> Callable[[F], F]:
+    return export(*aliases, function=False, inplace=inplace)
+
+
+def attach(name: str, implementation: Callable[..., Any], definition: Callable[..., Any] | None = None) -> None:
+    """Make a method of a function, with no wrapper."""
+    FORMS.append(Form("method", name, definition or implementation))
+    setattr(Tensor, name, implementation)
+
+
+def special(definition: F) -> F:
+    attach(definition.__name__, definition)
+    return definition
+
+
+def attribute(definition: F) -> F:
+    """Publish a read-only property."""
+    FORMS.append(Form("property", definition.__name__, definition))
+    setattr(Tensor, definition.__name__, property(definition))
+    return definition
+
+
+def named(name: str, doc: str, definition: F) -> F:
+    """Name a function that a factory made."""
+    definition.__name__ = definition.__qualname__ = name
+    definition.__doc__ = doc
+    return definition
+
+
+def in_place(definition: F) -> F:
+    name = definition.__name__ + "_"
+
+    @functools.wraps(definition)
+    def update(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        return writes.update(name, definition, input, *args, **kwargs)
+
+    update.__doc__ = f"The in-place form of :meth:`{definition.__name__}`."
+    return cast(F, update)
+
+
+def checked(definition: F, name: str | None = None, takes_out: bool = False) -> F:
+    """Wrap a definition for users. Argument types are looked at only after a failure, so this costs one call."""
+    name = name or definition.__name__
+
+    @functools.wraps(definition)
+    def public(*args: Any, **kwargs: Any) -> Any:
+        try:
+            if not kwargs:
+                return definition(*args)
+            if "axis" in kwargs or "keepdims" in kwargs:
+                kwargs = {_NUMPY_SPELLINGS.get(key, key): value for key, value in kwargs.items()}
+            if takes_out and (out := kwargs.pop("out", None)) is not None:
+                return _into(name, out, definition, args, kwargs)
+            return definition(*args, **kwargs)
+        except AttributeError:
+            _check_types(name, definition, args, kwargs)
+            raise
+
+    public.__name__ = public.__qualname__ = name
+    return cast(F, public)
+
+
+def _check_types(op: str, definition: Callable[..., Any], args: Any, kwargs: Any) -> None:
+    signature = inspect.signature(definition)
+    wanted = {"Tensor": Tensor, "Operand": Tensor | _dtypes.Number, "DType": _dtypes.dtype}
+    for name, value in signature.bind(*args, **kwargs).arguments.items():
+        annotation = str(signature.parameters[name].annotation)
+        kind = annotation.removesuffix(" | None")
+        if kind in wanted and not isinstance(value, wanted[kind]) and (value is not None or kind == annotation):  # type: ignore[arg-type]
+            needs = "a tensorlite dtype" if kind == "DType" else "a Tensor"
+            raise TypeError(f"{op}: argument {name!r} must be {needs}, not {type(value).__name__}") from None
+
+
+def _into(op: str, out: Any, definition: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    targets = tuple(out) if isinstance(out, tuple | list) else (out,)
+    if not all(isinstance(target, Tensor) for target in targets):
+        raise TypeError(f"{op}: out must be a Tensor or a tuple of them, got {type(out).__name__}")
+    if "device" in inspect.signature(definition).parameters:  # a creation function makes what out already is
+        kwargs = {"dtype": targets[0].dtype, "device": targets[0].device} | kwargs
+    returned = definition(*args, **kwargs)
+    results = returned if isinstance(returned, tuple) else (returned,)
+    if len(results) != len(targets):
+        raise TypeError(f"{op}: out must hold {len(results)} tensors, got {len(targets)}")
+    if LOCAL.state.recording and any(x.requires_grad for x in (*results, *targets)):
+        raise RuntimeError(f"{op}: out= does not support automatic differentiation, but an argument requires grad")
+    for result, target in zip(results, targets):  # check every output before writing any
+        writes.check_writable(op, target, False)
+        writes.check_castable(op, result, target)
+    for result, target in zip(results, targets):
+        if target._shape != result._shape:
+            _resize(op, target, result._shape)
+        writes.write(op, target, result)
+    return type(returned)(*targets) if isinstance(returned, tuple) else targets[0]
+
+
+def _resize(op: str, target: Tensor, shape: tuple[int, ...]) -> None:
+    if target.numel():
+        warnings.warn(f"{op}: an output of shape {target._shape} was resized to {shape}", stacklevel=4)
+    count = math.prod(shape)
+    fits = target.is_contiguous() and target.numel() >= count
+    target.data = target.view(-1)[:count].view(shape) if fits else target.new_empty(shape)
+
+
+def in_float32(definition: F) -> F:
+    """Run a composed op on a half-precision first argument in float32, so that it rounds only once."""
+
+    @functools.wraps(definition)
+    def widened(input: Tensor, *args: Any, **kwargs: Any) -> Any:
+        if input._dtype not in _dtypes.HALF_PRECISION or kwargs.get("dtype") is not None:
+            return definition(input, *args, **kwargs)
+        return definition(input.to(_dtypes.float32), *args, **kwargs).to(input._dtype)
+
+    return cast(F, widened)

@@ -1,0 +1,319 @@
+"""Indexing and assignment. Basic indices give views; tensor indices come down to one gather and one write."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any, NamedTuple
+
+from .. import _dtypes, _shapes
+from .._core import writes
+from .._core.tensor import Tensor
+from .._dispatch import Operand, Primitive, as_number, primitive
+from .._dtypes import Number
+from .._shapes import Shape
+from ..backends import _host, _kernels
+from ..backends._backend import Array, Backend
+from ..backends._selection import for_data
+from ._creation import arange, tensor
+from ._export import export, method, special
+from ._views import SLICE
+
+GATHER = Primitive(_kernels.gather, "index", widens="", tensors=("index",))
+GATHER.gradients(lambda grad, x_shape, index: writes.write("index", grad.new_zeros(x_shape), grad, index, True))
+
+
+def bounds(index: Tensor) -> tuple[int, int]:
+    """The smallest and the largest index; (0, -1) if there is none."""
+    return (0, -1) if 0 in index._shape else _kernels.index_bounds(for_data(index._backend), index._read())
+
+
+def _check_bounds(op: str, index: Tensor, dim: int, size: int, error: type[Exception], wraps: bool = False) -> None:
+    low, high = bounds(index)
+    if low < (-size if wraps else 0) or high >= size:
+        raise error(f"{op}: index {high if high >= size else low} is out of bounds for dimension {dim} with size {size}")
+
+
+@primitive(kinds="b", widens="")
+def _nonzero(backend: Backend, x: Array) -> Array:
+    return backend.xp.astype(backend.xp.stack(backend.xp.nonzero(x), axis=1), backend.xp.int64)
+
+
+@export()
+def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
+    """Return the indices of the elements that are not zero: one row each, or one tensor for each dimension."""
+    found = _nonzero(input.to(_dtypes.bool_).reshape(input._shape or 1))
+    return found.unbind(1) if as_tuple else found[:, : input.ndim]
+
+
+class _Picked(NamedTuple):
+    """``x[index]``, taken apart."""
+
+    view: Tensor  # after the basic part, with the dimensions that tensors index moved to the front
+    index: tuple[Tensor, ...]
+    shape: Shape  # what the index tensors broadcast to
+    place: int  # where those dimensions go in the result
+
+
+def _as_item(item: Any, like: Tensor) -> Any:
+    """One entry of an index as an int, a slice, None, an ellipsis or a tensor."""
+    if type(item) is int or item is None or item is ... or isinstance(item, slice):
+        return item
+    if not isinstance(item, Tensor):
+        if not isinstance(item, bool | list | tuple | range | _host.ARRAY_TYPE) and type(as_number(item)) is not bool:
+            if not hasattr(item, "__index__"):
+                raise IndexError(f"index: needs integers, slices, ..., None or tensors, got {type(item).__name__}")
+            return operator.index(item)
+        listed = isinstance(item, list | tuple | range)
+        item = tensor(item, device=like.device)
+        item = item.to(_dtypes.int64) if listed and not item.numel() else item
+    if item._dtype._differentiable:
+        raise IndexError(f"index: tensors used as indices must be integer or bool, got {item._dtype}")
+    item = item.to(like.device) if item.device.type == "cpu" else item
+    if item._dtype in (_dtypes.bool_, _dtypes.uint8):
+        return item.to(_dtypes.bool_)
+    return item.to(_dtypes.int64) if item._shape else int(item)
+
+
+def _in_range(item: slice, size: int) -> slice:
+    """The standard leaves slices that reach outside an array undefined."""
+    picked = range(*item.indices(size))
+    return slice(picked.start, picked.stop if picked.stop >= 0 else None, picked.step) if picked else slice(0, 0)
+
+
+def _pick(x: Tensor, index: Any) -> _Picked:
+    if isinstance(index, list) and len(index) < 32:  # PyTorch reads a short list of anything but numbers as a tuple
+        index = tuple(index) if any(as_number(item) is None for item in index) else index
+    items = [_as_item(item, x) for item in (index if isinstance(index, tuple) else (index,))]
+    used = sum(
+        item.ndim if isinstance(item, Tensor) and item._dtype is _dtypes.bool_ else item is not None and item is not ...
+        for item in items
+    )
+    if used > len(x._shape):
+        raise IndexError(f"index: too many indices for a tensor of dimension {len(x._shape)}: got {used}")
+    basic: list[Any] = []
+    tensors: dict[int, Tensor] = {}  # by dimension of the view
+    dim = dropped = 0
+    spare = len(x._shape) - used
+    for item in items:
+        if item is None:
+            basic.append(None)
+        elif item is ...:
+            basic += [slice(None)] * spare
+            dim, spare = dim + spare, 0
+        elif isinstance(item, slice):
+            basic.append(_in_range(item, x._shape[dim]))
+            dim += 1
+        elif isinstance(item, int):
+            if not -x._shape[dim] <= item < x._shape[dim]:
+                raise IndexError(f"index: {item} is out of bounds for dimension {dim} with size {x._shape[dim]}")
+            basic.append(item)
+            dim, dropped = dim + 1, dropped + 1
+        else:
+            for part in _integer_indices(item, x, dim):
+                tensors[len(basic) - dropped] = part
+                basic.append(slice(None) if item._shape else None)
+                dim += bool(item._shape)
+    if not tensors:
+        return _Picked(SLICE(x, index=tuple(basic)), (), (), 0)
+    view = x if all(item == slice(None) for item in basic) else SLICE(x, index=tuple(basic))
+    dims = list(tensors)
+    try:
+        shape = _shapes.broadcast("index", *(part._shape for part in tensors.values()))
+    except RuntimeError as error:
+        raise IndexError(*error.args) from None
+    if dims[-1] >= len(dims):
+        view = view.movedim(dims, range(len(dims)))
+    return _Picked(view, tuple(tensors.values()), shape, dims[0] if dims[-1] - dims[0] < len(dims) else 0)
+
+
+def _integer_indices(item: Tensor, x: Tensor, dim: int) -> tuple[Tensor, ...]:
+    if item._dtype is not _dtypes.bool_:
+        _check_bounds("index", item, dim, x._shape[dim], IndexError, wraps=True)
+        return (item,)
+    if item._shape != x._shape[dim : dim + item.ndim]:
+        raise IndexError(f"index: the mask's shape {item._shape} must match shape {x._shape} from dimension {dim}")
+    return nonzero(item, as_tuple=True)
+
+
+@special
+def __getitem__(input: Tensor, index: Any) -> Tensor:
+    if type(index) is int and input._shape and -input._shape[0] <= index < input._shape[0]:
+        return SLICE(input, index=(index,))
+    view, tensors, shape, place = _pick(input, index)
+    if not tensors:
+        return view
+    result = GATHER(view, index=tensors)
+    return result.movedim(range(len(shape)), range(place, place + len(shape))).contiguous() if place else result
+
+
+@special
+def __setitem__(input: Tensor, index: Any, value: Any) -> None:
+    _assign("index assignment", input, index, value, False)
+
+
+def _assign(op: str, input: Tensor, index: Any, value: Any, accumulate: bool) -> Tensor:
+    view, tensors, shape, place = _pick(input, index)
+    if as_number(value) is not None:
+        value = input.new_full((), value)
+    elif isinstance(value, _host.ARRAY_TYPE):
+        value = input.new_tensor(value)
+    elif not isinstance(value, Tensor):
+        raise TypeError(f"{op}: the value must be a Tensor or a number, got {type(value).__name__}")
+    elif tensors and value._dtype is not input._dtype and value._shape:
+        raise RuntimeError(f"{op}: with tensor indices the dtypes must match, got {input._dtype} and {value._dtype}")
+    rest = view._shape[len(tensors) :]
+    wanted = rest[:place] + shape + rest[place:]
+    while value.ndim > len(wanted) and value._shape[0] == 1:
+        value = value[0]
+    _shapes.check_broadcasts_to(op, "the value", value._shape, wanted)
+    if place:
+        value = value.expand(wanted).movedim(range(place, place + len(shape)), range(len(shape)))
+    if accumulate and not tensors:
+        view.add_(value)
+    else:
+        writes.write(op, view, value if value._shape and tensors else value.to(input.device), tensors or None, accumulate)
+    return input
+
+
+@method()
+def index_put_(input: Tensor, indices: tuple[Tensor, ...], values: Tensor, accumulate: bool = False) -> Tensor:
+    """Do ``input[indices] = values``. With ``accumulate``, add them instead, repeated indices included."""
+    return _assign("index_put_", input, tuple(indices), values, accumulate)
+
+
+@export(out=False)
+def index_put(input: Tensor, indices: tuple[Tensor, ...], values: Tensor, accumulate: bool = False) -> Tensor:
+    """The out-of-place form of :meth:`index_put_`."""
+    return index_put_(input.clone(), indices, values, accumulate)
+
+
+@export()
+def masked_select(input: Tensor, mask: Tensor) -> Tensor:
+    """Return the elements where ``mask``, which broadcasts, is true."""
+    if mask._dtype is not _dtypes.bool_:
+        raise RuntimeError(f"masked_select: the mask must be a bool tensor, got {mask._dtype}")
+    shape = _shapes.broadcast("masked_select", input._shape, mask._shape)
+    return input.expand(shape)[mask.expand(shape)]
+
+
+def _checked_index(op: str, input: Tensor, dim: int, index: Tensor, error: type[Exception]) -> tuple[Tensor, int, Tensor]:
+    """Check ``index`` against ``dim``, and give a 0-d input or index one dimension."""
+    dim = _shapes.wrap_dim(op, dim, len(input._shape))
+    if index._dtype not in (_dtypes.int64, _dtypes.int32) and 0 not in index._shape:
+        raise RuntimeError(f"{op}: the index must be int64 or int32, got {index._dtype}")
+    input, index = (x if x._shape else x.view(1) for x in (input, index.to(_dtypes.int64)))
+    _check_bounds(op, index, dim, input._shape[dim], error)
+    return input, dim, index
+
+
+def along_dim(index: Tensor, dim: int) -> tuple[Tensor, ...]:
+    """A full index that uses ``index`` for ``dim``, and each element's own position for the other dimensions."""
+    ndim = len(index._shape)
+    return tuple(
+        index if at == dim else arange(size, device=index.device).view((size,) + (1,) * (ndim - at - 1))
+        for at, size in enumerate(index._shape)
+    )
+
+
+def _full_index(op: str, input: Tensor, dim: int, index: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
+    input, dim, index = _checked_index(op, input, dim, index, RuntimeError)
+    if 0 in index._shape:
+        return input, (index,) * input.ndim
+    if index.ndim != input.ndim or any(a > b for at, (a, b) in enumerate(zip(index._shape, input._shape)) if at != dim):
+        raise RuntimeError(
+            f"{op}: the index {index._shape} needs as many dimensions as the input {input._shape}, "
+            f"and must be no larger, apart from dimension {dim}"
+        )
+    return input, along_dim(index, dim)
+
+
+@export()
+def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    """Pick along ``dim``: for ``dim=1``, ``result[i, j] = input[i, index[i, j]]``."""
+    source, full = _full_index("gather", input, dim, index)
+    result = GATHER(source, index=full)
+    return result if index._shape else result.view(())
+
+
+def _scatter(op: str, input: Tensor, dim: int, index: Tensor, src: Any, accumulate: bool) -> Tensor:
+    target, full = _full_index(op, input, dim, index)
+    if not isinstance(src, Tensor):
+        src = input.new_full((), src)
+    elif src._dtype is not input._dtype:
+        raise RuntimeError(f"{op}: src must have the input's dtype, {input._dtype}, got {src._dtype}")
+    elif 0 not in index._shape:
+        have, need = src._shape or (1,), index._shape or (1,)
+        if len(have) != len(need) or any(a < b for a, b in zip(have, need)):
+            raise RuntimeError(f"{op}: src {src._shape} must be at least as large as the index {index._shape}")
+        src = src if have == need else src[tuple(map(slice, need))]
+    if 0 not in index._shape:
+        writes.write(op, target, src, full, accumulate)
+    return input
+
+
+@method()
+def scatter_(input: Tensor, dim: int, index: Tensor, src: Operand | None = None, *, value: Number | None = None) -> Tensor:
+    """Write along ``dim``: for ``dim=1``, ``input[i, index[i, j]] = src[i, j]``."""
+    return _scatter("scatter", input, dim, index, value if src is None else src, False)
+
+
+@export()
+def scatter(input: Tensor, dim: int, index: Tensor, src: Operand | None = None, *, value: Number | None = None) -> Tensor:
+    """The out-of-place form of :meth:`scatter_`."""
+    return scatter_(input.clone(), dim, index, src, value=value)
+
+
+@method()
+def scatter_add_(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    """Like :meth:`scatter_`, adding instead of writing."""
+    return _scatter("scatter_add", input, dim, index, src, True)
+
+
+@export()
+def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    """The out-of-place form of :meth:`scatter_add_`."""
+    return scatter_add_(input.clone(), dim, index, src)
+
+
+def _slices(op: str, input: Tensor, dim: int, index: Tensor) -> tuple[Tensor, int, Tensor]:
+    if index.ndim > 1:
+        raise IndexError(f"{op}: the index must be a vector, got shape {index._shape}")
+    # PyTorch's exception for an index out of range depends on the dimension.
+    return _checked_index(op, input, dim, index, IndexError if dim in (0, -input.ndim) else RuntimeError)
+
+
+@export()
+def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    """Return the slices along ``dim`` that ``index`` lists."""
+    source, dim, index = _slices("index_select", input, dim, index)
+    result = source[(slice(None),) * dim + (index,)]
+    return result if input._shape else result.view(())
+
+
+@method()
+def index_add_(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1) -> Tensor:
+    """Add ``alpha * source`` to the slices along ``dim`` that ``index`` lists, repeats included."""
+    target, dim, index = _slices("index_add", input, dim, index)
+    wanted = _shapes.with_size(target._shape, dim, len(index))
+    if (source._shape or (1,)) != wanted or source._dtype is not input._dtype:
+        raise RuntimeError(f"index_add: the source must be {input._dtype._name} of shape {wanted}, got {source._describe()}")
+    scaled = source if alpha == 1 else source * source.new_full((), alpha)
+    _assign("index_add", target, (slice(None),) * dim + (index,), scaled, True)
+    return input
+
+
+@export()
+def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1) -> Tensor:
+    """The out-of-place form of :meth:`index_add_`."""
+    return index_add_(input.clone(), dim, index, source, alpha=alpha)
+
+
+def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
+    """Add a last dimension that is 1 at each label and 0 elsewhere."""
+    if tensor._dtype is not _dtypes.int64:
+        raise RuntimeError(f"one_hot: the labels must be int64, got {tensor._dtype}")
+    count = bounds(tensor)[1] + 1 if num_classes == -1 else num_classes
+    if count < 1:
+        raise RuntimeError(f"one_hot: needs at least one class, got num_classes={num_classes} and shape {tensor._shape}")
+    _check_bounds("one_hot", tensor, tensor.ndim, count, RuntimeError)
+    return (tensor.unsqueeze(-1) == arange(count, device=tensor.device)).to(_dtypes.int64)

@@ -1,0 +1,236 @@
+"""Joining, splitting and rearranging."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import Any
+
+from .. import _dtypes, _shapes
+from .._core.graph import Bundle, Edges, Joint
+from .._core.modes import LOCAL
+from .._core.tensor import Tensor
+from .._dispatch import primitive
+from .._dtypes import Number
+from .._shapes import Ints, Shape
+from ..backends import _kernels
+from ..backends._backend import Array, Backend
+from ._creation import arange
+from ._export import export, function, method, special
+from ._views import along
+
+
+@primitive(promotes=True, widens="")
+def _cat(backend: Backend, *arrays: Array, dim: int) -> Array:
+    return backend.xp.concat(arrays, axis=dim)
+
+
+_cat.gradient(lambda grad, shapes, dim: split(grad, [shape[dim] for shape in shapes], dim))
+
+
+def _check_sequence(op: str, tensors: Any) -> None:
+    if not isinstance(tensors, list | tuple):
+        raise TypeError(f"{op}: needs a list or tuple of tensors, got {type(tensors).__name__}")
+    for position, x in enumerate(tensors):
+        if not isinstance(x, Tensor):
+            raise TypeError(f"{op}: needs tensors, but element {position} is {type(x).__name__}")
+    if not tensors:
+        raise (ValueError if op == "cat" else RuntimeError)(f"{op}: needs a non-empty list of tensors")
+
+
+@function("concat", "concatenate")
+def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """Join tensors along an existing dimension."""
+    _check_sequence("cat", tensors)
+    if not all(x._shape for x in tensors):
+        raise RuntimeError("cat: a zero-dimensional tensor cannot be concatenated. Use stack().")
+    shape = next((x._shape for x in tensors if x._shape != (0,)), None)
+    if shape is None:
+        return _cat(*tensors, dim=0)
+    dim = _shapes.wrap_dim("cat", dim, len(shape))
+    # As in PyTorch, a tensor of shape (0,) goes with any other.
+    tensors = [x.view(_shapes.with_size(shape, dim, 0)) if x._shape == (0,) else x for x in tensors]
+    for position, x in enumerate(tensors):
+        if len(x._shape) != len(shape) or _shapes.with_size(x._shape, dim) != _shapes.with_size(shape, dim):
+            raise RuntimeError(
+                f"cat: sizes must match except in dimension {dim}, but got {shape} and, at position {position}, {x._shape}"
+            )
+    return _cat(*tensors, dim=dim)
+
+
+@function()
+def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """Join tensors of one shape along a new dimension."""
+    _check_sequence("stack", tensors)
+    shape = tensors[0]._shape
+    for position, x in enumerate(tensors):
+        if x._shape != shape:
+            raise RuntimeError(f"stack: needs tensors of equal size, but got {shape} and, at {position}, {x._shape}")
+    dim = _shapes.wrap_dim("stack", dim, len(shape) + 1)
+    return _cat(*(x.unsqueeze(dim) for x in tensors), dim=dim)
+
+
+class _Split(Joint):
+    """The one node of all the parts of a tensor. With a node each, every part would fill a whole gradient."""
+
+    __slots__ = ("dim", "keeps_dim")
+    dim: int
+    keeps_dim: bool
+
+    def backward(self, grad: Bundle, edges: Edges) -> Sequence[Any]:
+        like = next(iter(grad.values()))
+        parts = [grad[at] if at in grad else like.new_zeros(part[0]) for at, part in enumerate(self.outputs) if part]
+        return ((cat if self.keeps_dim else stack)(parts, self.dim),)
+
+    def name(self) -> str:
+        return "SplitBackward0" if self.keeps_dim else "UnbindBackward0"
+
+
+def _parts(input: Tensor, dim: int, items: Sequence[int | slice]) -> tuple[Tensor, ...]:
+    parts = tuple([along(input, dim, item) for item in items])
+    if parts and LOCAL.state.recording and input.requires_grad:
+        node = _Split((input._node,), parts, parts[0]._backend)
+        node.dim, node.keeps_dim = dim, isinstance(items[0], slice)
+        for at, part in enumerate(parts):
+            part._node = node.output(at)
+    return parts
+
+
+@export(out=False)
+def split(tensor: Tensor, split_size_or_sections: Ints, dim: int = 0) -> tuple[Tensor, ...]:
+    """Cut ``dim`` into views: of one size, with a shorter last one, or of the listed sizes."""
+    if not tensor._shape:
+        raise RuntimeError("split: needs at least one dimension, got a 0-d tensor")
+    dim = _shapes.wrap_dim("split", dim, tensor.ndim)
+    total, sizes = tensor._shape[dim], _shapes.as_ints("split", "sizes", split_size_or_sections)
+    if min(sizes, default=0) < 0:
+        raise RuntimeError(f"split: sizes must not be negative, got {split_size_or_sections}")
+    if not isinstance(split_size_or_sections, list | tuple) and sizes[0]:
+        sizes = tuple(min(sizes[0], total - start) for start in range(0, total or 1, sizes[0]))
+    if sum(sizes) != total:
+        raise RuntimeError(f"split: sizes {split_size_or_sections} must add up to {total}, the size of dimension {dim}")
+    items = [slice(stop - size, stop) if size else slice(0, 0) for size, stop in zip(sizes, accumulate(sizes))]
+    return _parts(tensor, dim, items)
+
+
+@export(out=False)
+def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
+    """Cut ``dim`` into at most ``chunks`` views of one size, with a shorter last one."""
+    if operator.index(chunks) <= 0 or not input._shape:
+        raise RuntimeError(f"chunk: needs chunks > 0 and at least one dimension, got {chunks} and shape {input._shape}")
+    return split(input, -(-input.size(dim) // chunks) or [0] * chunks, dim)
+
+
+@export(out=False)
+def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
+    """Return every slice along ``dim``, as views."""
+    return _parts(input, _shapes.wrap_dim("unbind", dim, input.ndim), range(input.size(dim)))
+
+
+@special
+def __iter__(input: Tensor) -> Iterator[Tensor]:
+    if not input._shape:
+        raise TypeError("iteration over a 0-d tensor")
+    return iter(unbind(input))
+
+
+@method()
+def repeat(input: Tensor, *repeats: Ints) -> Tensor:
+    """Return a copy tiled ``repeats`` times along each dimension."""
+    counts = _shapes.as_shape("repeat", repeats)
+    if len(counts) < input.ndim:
+        raise RuntimeError(f"repeat: needs a count for each of {input.ndim} dimensions, got {counts}")
+    pairs = list(zip(counts, (1,) * (len(counts) - input.ndim) + input._shape))
+    tiled = input.view([n for _, size in pairs for n in (1, size)]).expand([n for pair in pairs for n in pair])
+    return tiled._copy_in_order(None).view([count * size for count, size in pairs])
+
+
+@primitive(widens="")
+def _flip(backend: Backend, x: Array, *, dims: Shape) -> Array:
+    return _kernels.copy(backend, backend.xp.flip(x, axis=dims) if dims else x)
+
+
+_flip.gradients(lambda grad, dims: _flip(grad, dims=dims))
+
+
+@export(out=False)
+def flip(input: Tensor, *which: Ints, dims: Ints | None = None) -> Tensor:
+    """Return a copy reversed along ``dims``."""
+    chosen = _shapes.wrap_dims("flip", which if dims is None else dims, input.ndim)
+    return _flip(input, dims=chosen if input._shape else ())
+
+
+@export(out=False)
+def roll(input: Tensor, shifts: Ints, dims: Ints | None = None) -> Tensor:
+    """Shift elements along ``dims``, or along the flattened tensor, wrapping round at the end."""
+    steps = _shapes.as_ints("roll", "shifts", shifts)
+    if dims is None or dims in ((), []):
+        return roll(input.reshape(-1), steps, 0).view(input._shape)
+    chosen = _shapes.as_ints("roll", "dims", dims)
+    if len(steps) != len(chosen):
+        raise RuntimeError(f"roll: needs one shift for each dimension, got shifts {steps} and dims {chosen}")
+    for step, dim in zip(steps, chosen):
+        size = input.size(dim)
+        tail = step % size if size else 0
+        input = cat(split(input, [size - tail, tail], dim)[::-1], dim)
+    return input
+
+
+def _distance_above_diagonal(op: str, input: Tensor) -> Tensor:
+    if input.ndim < 2:
+        raise RuntimeError(f"{op}: needs at least 2 dimensions, got shape {input._shape}")
+    rows, columns = (arange(size, device=input.device) for size in input._shape[-2:])
+    return columns - rows[:, None]
+
+
+@export(inplace=True)
+def tril(input: Tensor, diagonal: int = 0) -> Tensor:
+    """Zero the elements above a diagonal."""
+    return input.masked_fill(_distance_above_diagonal("tril", input) > diagonal, 0)
+
+
+@export(inplace=True)
+def triu(input: Tensor, diagonal: int = 0) -> Tensor:
+    """Zero the elements below a diagonal."""
+    return input.masked_fill(_distance_above_diagonal("triu", input) < diagonal, 0)
+
+
+def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: Number | None = None) -> Tensor:
+    """Pad the last dimensions. ``pad`` holds (before, after) pairs from the last one back; negative ones crop.
+
+    ``mode`` is ``"constant"``, ``"reflect"``, ``"replicate"`` or ``"circular"``.
+    """
+    amounts = _shapes.as_ints("pad", "pad", pad)
+    if len(amounts) % 2 or len(amounts) > 2 * input.ndim:
+        raise RuntimeError(f"pad: needs at most {input.ndim} (before, after) pairs, got {amounts}")
+    if mode not in ("constant", "reflect", "replicate", "circular"):
+        raise NotImplementedError(f"pad: mode must be constant, reflect, replicate or circular, got {mode!r}")
+    if mode != "constant" and value:
+        raise RuntimeError(f"pad: mode {mode!r} takes no value, got {value}")
+    result = input if amounts else input.clone()
+    for dim, before, after in zip(reversed(range(input.ndim)), amounts[::2], amounts[1::2]):
+        size = input._shape[dim]
+        if size + min(before, 0) + min(after, 0) < 0 if mode == "constant" else size + before + after < 1:
+            raise RuntimeError(f"pad: ({before}, {after}) crops more than the {size} elements of dimension {dim}")
+        if mode == "constant":
+            kept = result.narrow(dim, -min(before, 0), size + min(before, 0) + min(after, 0))
+            ends = [kept.new_full(_shapes.with_size(kept._shape, dim, max(n, 0)), value or 0) for n in (before, after)]
+            result = cat([ends[0], kept, ends[1]], dim)
+        else:
+            result = result.index_select(dim, _sources(mode, input, size, before, after))
+    return result
+
+
+def _sources(mode: str, input: Tensor, size: int, before: int, after: int) -> Tensor:
+    """Where each element of a padded dimension comes from."""
+    most = {"reflect": size - 1, "circular": size}.get(mode)
+    if not size or (most is not None and max(before, after) > most):
+        raise RuntimeError(f"pad: {mode} padding ({before}, {after}) is too large for a dimension of size {size}")
+    places = arange(-before, size + after, dtype=_dtypes.int64, device=input.device)
+    if mode == "reflect":
+        return size - 1 - (size - 1 - places.abs()).abs()
+    if mode == "replicate":
+        return places.clamp(0, size - 1)
+    first = -min(before, 0)  # a cropped dimension wraps round what is left of it
+    return first + (places - first) % (size - first + min(after, 0))

@@ -1,0 +1,163 @@
+"""BLAS levels 1 to 3."""
+
+from __future__ import annotations
+
+import math
+
+from .. import _dtypes, _shapes
+from .._core.tensor import Tensor
+from .._dispatch import Primitive, primitive
+from .._dtypes import Number
+from ..backends import _kernels
+from ..backends._backend import Array, Backend
+from ._arithmetic import conjugate
+from ._export import export
+
+
+@primitive("matmul", kinds="uifc")
+def _product(backend: Backend, a: Array, b: Array, *, flip_a: bool, flip_b: bool) -> Array:
+    """The flags transpose an operand, which spares the gradients their views."""
+    return _kernels.matmul(backend, a.mT if flip_a else a, b.mT if flip_b else b)
+
+
+def _times(a: Tensor, b: Tensor, flip_a: bool = False, flip_b: bool = False) -> Tensor:
+    return _product(a, b, flip_a=flip_a, flip_b=flip_b)
+
+
+_product.gradients(
+    lambda grad, b, flip_a, flip_b: (
+        _times(conjugate(b), grad, flip_b, True) if flip_a else _times(grad, conjugate(b), False, not flip_b)
+    ),
+    lambda grad, a, flip_a, flip_b: (
+        _times(grad, conjugate(a), True, flip_a) if flip_b else _times(conjugate(a), grad, not flip_a, False)
+    ),
+)
+
+
+def _as_rows(x: Tensor) -> Tensor:
+    return x if len(x._shape) == 2 else x.reshape(math.prod(x._shape[:-1]), x._shape[-1])
+
+
+def _matmul(op: str, a: Tensor, b: Tensor) -> Tensor:
+    left, right = a._shape, b._shape
+    if not left or not right or left[-1] != right[-min(len(right), 2)]:
+        raise RuntimeError(f"{op}: shapes {left} and {right} cannot be multiplied: the inner sizes must match")
+    if len(left) == len(right) == 2:
+        return _times(a, b)
+    if len(right) <= 2:  # one tall product is faster than many short ones, and its gradient needs no sum
+        return _times(_as_rows(a), b if len(right) == 2 else b.unsqueeze(1)).view(left[:-1] + right[1:])
+    _shapes.broadcast(op, left[:-2], right[:-2])
+    return _times(a, b) if len(left) > 1 else _times(a.unsqueeze(0), b).squeeze(-2)
+
+
+def _check_ranks(op: str, a: Tensor, b: Tensor, *ranks: int) -> None:
+    if (a.ndim, b.ndim) != ranks or a._shape[:-2] != b._shape[:-2]:
+        batches = ", with equal batch sizes" if ranks[0] == 3 else ""
+        raise RuntimeError(
+            f"{op}: needs a {ranks[0]}-D and a {ranks[1]}-D tensor{batches}, got shapes {a._shape} and {b._shape}"
+        )
+
+
+@export()
+def matmul(input: Tensor, other: Tensor) -> Tensor:
+    """Return the product of vectors, matrices, or batches of matrices that broadcast."""
+    return _matmul("matmul", input, other)
+
+
+@export()
+def dot(input: Tensor, tensor: Tensor) -> Tensor:
+    """Return the inner product of two vectors."""
+    _check_ranks("dot", input, tensor, 1, 1)
+    if input._shape != tensor._shape or input._dtype is not tensor._dtype or input._dtype._kind == "b":
+        raise RuntimeError(f"dot: needs two like vectors of numbers, got {input._describe()} and {tensor._describe()}")
+    wide = input.float() if input._dtype in _dtypes.HALF_PRECISION else input
+    return (wide * tensor).sum().to(input._dtype)  # unlike BLAS, sum stays accurate however long they are
+
+
+@export()
+def mv(input: Tensor, vec: Tensor) -> Tensor:
+    """Return a matrix times a vector."""
+    _check_ranks("mv", input, vec, 2, 1)
+    return _matmul("mv", input, vec)
+
+
+@export()
+def mm(input: Tensor, mat2: Tensor) -> Tensor:
+    """Return the product of two matrices."""
+    _check_ranks("mm", input, mat2, 2, 2)
+    return _matmul("mm", input, mat2)
+
+
+@export()
+def bmm(input: Tensor, mat2: Tensor) -> Tensor:
+    """Return the products of two batches of matrices."""
+    _check_ranks("bmm", input, mat2, 3, 3)
+    return _matmul("bmm", input, mat2)
+
+
+@export("ger")
+def outer(input: Tensor, vec2: Tensor) -> Tensor:
+    """Return the outer product of two vectors."""
+    _check_ranks("outer", input, vec2, 1, 1)
+    return input.unsqueeze(1) * vec2
+
+
+def _added(op: str, input: Tensor, product: Tensor, beta: Number, alpha: Number) -> Tensor:
+    """``beta * input + alpha * product``. As in BLAS, ``beta=0`` ignores the input, NaN and all."""
+    _shapes.check_broadcasts_to(op, "the input", input._shape, product._shape)
+    if input._dtype is not product._dtype:
+        raise RuntimeError(f"{op}: needs tensors of the same dtype, but got {input._dtype} and {product._dtype}")
+    if beta == 0:
+        input = input.masked_fill(input.new_ones((), dtype=_dtypes.bool_), 0)
+    terms = (x if scale == 1 else x * x.new_full((), scale) for x, scale in ((product, alpha), (input, beta)))
+    return next(terms) + next(terms)
+
+
+@export(inplace=True)
+def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
+    """Return ``beta * input + alpha * (mat @ vec)``."""
+    _check_ranks("addmv", mat, vec, 2, 1)
+    return _added("addmv", input, _matmul("addmv", mat, vec), beta, alpha)
+
+
+@export(inplace=True)
+def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
+    """Return ``beta * input + alpha * outer(vec1, vec2)``."""
+    _check_ranks("addr", vec1, vec2, 1, 1)
+    dtype = _dtypes.promote_types(input._dtype, _dtypes.promote_types(vec1._dtype, vec2._dtype))
+    return _added("addr", input.to(dtype), outer(vec1.to(dtype), vec2), beta, alpha)
+
+
+@export(inplace=True)
+def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
+    """Return ``beta * input + alpha * (mat1 @ mat2)``."""
+    _check_ranks("addmm", mat1, mat2, 2, 2)
+    return _added("addmm", input, _matmul("addmm", mat1, mat2), beta, alpha)
+
+
+@export(inplace=True)
+def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
+    """Return ``beta * input + alpha * bmm(batch1, batch2)``."""
+    _check_ranks("baddbmm", batch1, batch2, 3, 3)
+    return _added("baddbmm", input, _matmul("baddbmm", batch1, batch2), beta, alpha)
+
+
+_linear = Primitive(_kernels.linear, kinds="uifc")
+_linear.gradients(
+    lambda grad, weight: _matmul("linear", grad, conjugate(weight)),
+    lambda grad, x: _times(_as_rows(grad), _as_rows(conjugate(x)), True),
+    lambda grad: grad,
+)
+
+
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Return ``input @ weight.T + bias``."""
+    if not input._shape or len(weight._shape) not in (1, 2) or input._shape[-1] != weight._shape[-1]:
+        raise RuntimeError(
+            f"linear: input {input._shape} and weight {weight._shape} cannot be multiplied: "
+            "the weight must be (out_features, in_features), and the input must end in in_features"
+        )
+    if len(weight._shape) == 2 and (bias is None or bias._shape == weight._shape[:1]):
+        return _linear(input, weight, bias)
+    product = _matmul("linear", input, weight.t())
+    return product if bias is None else _added("linear", bias, product, 1, 1)

@@ -1,0 +1,225 @@
+"""Sampling."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+from .. import _device, _dtypes, _shapes
+from .._core import writes
+from .._core.generator import Generator, next_key
+from .._core.tensor import Tensor
+from .._dispatch import Operand, check_kind
+from .._dtypes import DType
+from .._shapes import Ints, Shape
+from ..backends import _kernels
+from ..backends._selection import for_data, for_device
+from ._creation import like, made
+from ._export import export, function, method, named
+from ._unary import complex
+
+Sampler = Callable[[str, Shape, DType, Any, Generator | None], Tensor]
+
+
+def _draw(op: str, kernel: Callable[..., Any], device: Any, generator: Generator | None, *args: Any) -> Tensor:
+    key = next_key(op, generator, for_device(device).device)
+    return made(lambda backend: kernel(backend, *args, key), device, False)
+
+
+def _uniform(op: str, shape: Shape, dtype: DType, device: Any, generator: Generator | None) -> Tensor:
+    check_kind(op, dtype, "fc")
+    if dtype.is_complex:
+        return complex(*_uniform(op, (2, *shape), dtype.to_real(), device, generator))
+    if dtype in _dtypes.HALF_PRECISION:  # rounding to nearest could give 1
+        grid = 2 / _dtypes.finfo(dtype).eps
+        return ((_uniform(op, shape, _dtypes.float32, device, generator) * grid).floor() / grid).to(dtype)
+    return _draw(op, _kernels.uniform, device, generator, shape, dtype)
+
+
+def _normal(op: str, shape: Shape, dtype: DType, device: Any, generator: Generator | None) -> Tensor:
+    check_kind(op, dtype, "fc")
+    if dtype.is_complex:
+        return complex(*_normal(op, (2, *shape), dtype.to_real(), device, generator) * math.sqrt(0.5))
+    return _draw(op, _kernels.normal, device, generator, shape, _dtypes.promote_types(dtype, _dtypes.float32)).to(dtype)
+
+
+def _family(name: str, what: str, sampler: Sampler) -> None:
+    def sample(
+        *sizes: Ints,
+        size: Ints | None = None,
+        generator: Generator | None = None,
+        dtype: DType | None = None,
+        device: Any = None,
+        requires_grad: bool = False,
+    ) -> Tensor:
+        if not sizes and size is None:
+            raise TypeError(f"{name}: needs a size")
+        shape = _shapes.as_shape(name, sizes if size is None else size)
+        return sampler(name, shape, dtype or _dtypes.get_default_dtype(), device, generator).requires_grad_(requires_grad)
+
+    def sample_like(
+        input: Tensor,
+        *,
+        generator: Generator | None = None,
+        dtype: DType | None = None,
+        device: Any = None,
+        requires_grad: bool = False,
+        memory_format: _device.memory_format = _device.memory_format.preserve_format,
+    ) -> Tensor:
+        make = functools.partial(sample, generator=generator, dtype=dtype or input._dtype)
+        return like(input, device, requires_grad, memory_format, make)
+
+    function()(named(name, f"Return {what}.", sample))
+    function(out=False)(named(f"{name}_like", f"Return {what}, like ``input`` in all else.", sample_like))
+
+
+_family("rand", "uniform samples from [0, 1)", _uniform)
+_family("randn", "samples from the standard normal distribution", _normal)
+
+
+def _sample_for(op: str, sampler: Sampler, input: Tensor, generator: Generator | None) -> Tensor:
+    return sampler(op, input._shape, input._dtype, for_data(input._backend), generator)
+
+
+@method()
+def uniform_(input: Tensor, a: float = 0.0, b: float = 1.0, *, generator: Generator | None = None) -> Tensor:
+    """Fill with uniform samples from ``[a, b)``."""
+    if not (a <= b and math.isfinite(b - a)):
+        raise RuntimeError(f"uniform_: needs a finite range [a, b) with a <= b, got {a} and {b}")
+    values = _sample_for("uniform_", _uniform, input, generator) * (b - a)
+    if input._dtype.is_complex:
+        return writes.write("uniform_", input, values + a * (1 + 1j))
+    values = values + a
+    return writes.write("uniform_", input, values.where(values < b, a))  # rounding can reach b
+
+
+@method()
+def normal_(input: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Generator | None = None) -> Tensor:
+    """Fill with samples from a normal distribution."""
+    if not std >= 0:
+        raise RuntimeError(f"normal_: std must not be negative, got {std}")
+    return writes.write("normal_", input, _sample_for("normal_", _normal, input, generator) * std + mean)
+
+
+@function()
+def normal(
+    mean: Operand = 0.0,
+    std: Operand = 1.0,
+    size: Ints | None = None,
+    *,
+    generator: Generator | None = None,
+    dtype: DType | None = None,
+    device: Any = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Return normal samples: one for each mean and deviation in the given tensors, or ``size`` for two numbers."""
+    tensors = [x for x in (mean, std) if isinstance(x, Tensor)]
+    if (size is None) != bool(tensors):
+        raise TypeError("normal: needs a size if mean and std are numbers, and otherwise none")
+    if not ((std >= 0).all() if isinstance(std, Tensor) else std.real >= 0):
+        raise RuntimeError("normal: std must not be negative")
+    if tensors:
+        size, dtype, device = _shapes.broadcast("normal", *(x._shape for x in tensors)), tensors[0]._dtype, tensors[0].device
+    noise = _normal("normal", _shapes.as_shape("normal", size), dtype or _dtypes.get_default_dtype(), device, generator)
+    return (noise * std + mean).detach().requires_grad_(requires_grad)
+
+
+@method()
+def bernoulli_(input: Tensor, p: Operand = 0.5, *, generator: Generator | None = None) -> Tensor:
+    """Fill with ones with probability ``p``, and otherwise zeros."""
+    if not (((p >= 0) & (p <= 1)).all() if isinstance(p, Tensor) else 0 <= p.real <= 1):
+        raise RuntimeError("bernoulli: probabilities must be between 0 and 1")
+    if isinstance(p, Tensor):
+        _shapes.check_broadcasts_to("bernoulli_", "p", p._shape, input._shape)
+    backend = for_data(input._backend)
+    finest = _dtypes.float64 if _dtypes.float64 in backend._native else _dtypes.float32
+    return writes.write("bernoulli_", input, _uniform("bernoulli", input._shape, finest, backend, generator) < p)
+
+
+@export()
+def bernoulli(input: Tensor, p: float | None = None, *, generator: Generator | None = None) -> Tensor:
+    """Return ones and zeros, with the probabilities in ``input``, or with ``p`` everywhere."""
+    if p is None:
+        check_kind("bernoulli", input._dtype, "f")
+    return bernoulli_(input.new_empty(input._shape), input if p is None else p, generator=generator)
+
+
+def _exact_integers(dtype: DType) -> range:
+    """The integers that ``dtype`` holds with no gaps."""
+    if dtype._differentiable:
+        most = round(2 / _dtypes.finfo(dtype).eps)
+        return range(-most, most + 1)
+    return _dtypes.integer_range(dtype)
+
+
+def _integers(op: str, shape: Shape, low: int, high: int, dtype: DType, device: Any, generator: Any) -> Tensor:
+    (low, high), exact = _shapes.as_ints(op, "the bounds", (low, high)), _exact_integers(dtype)
+    if not exact.start <= low < high <= exact.stop:
+        raise RuntimeError(f"{op}: needs low < high, both within what {dtype} holds exactly, got {low} and {high}")
+    return _draw(op, _kernels.integers, device, generator, shape, low, high).to(dtype)
+
+
+@function()
+def randint(
+    low: int = 0,
+    high: Any = None,
+    size: Ints | None = None,
+    *,
+    generator: Generator | None = None,
+    dtype: DType | None = None,
+    device: Any = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Return integers from ``[low, high)``. Call it as ``randint(high, size)`` or ``randint(low, high, size)``."""
+    if size is None:
+        low, high, size = 0, low, high
+    elif high is None:
+        low, high = 0, low
+    if not isinstance(size, tuple | list):
+        raise TypeError(f"randint: size must be a tuple of integers, got {size!r}")
+    shape = _shapes.as_shape("randint", size)
+    return _integers("randint", shape, low, high, dtype or _dtypes.int64, device, generator).requires_grad_(requires_grad)
+
+
+@function(out=False)
+def randint_like(
+    input: Tensor,
+    low: int = 0,
+    high: int | None = None,
+    *,
+    generator: Generator | None = None,
+    dtype: DType | None = None,
+    device: Any = None,
+    requires_grad: bool = False,
+    memory_format: _device.memory_format = _device.memory_format.preserve_format,
+) -> Tensor:
+    """Return integers from ``[low, high)``, like ``input`` in all else. One bound is the upper one."""
+    make = functools.partial(randint, low, high, generator=generator, dtype=dtype or input._dtype)
+    return like(input, device, requires_grad, memory_format, make)
+
+
+@method()
+def random_(input: Tensor, start: int | None = None, to: int | None = None, *, generator: Generator | None = None) -> Tensor:
+    """Fill with integers from ``[start, to)``. One bound is the upper one; none means the dtype's whole range."""
+    if to is None:
+        start, to = 0, _exact_integers(input._dtype).stop if start is None else start
+    values = _integers("random_", input._shape, start or 0, to, input._dtype, for_data(input._backend), generator)
+    return writes.write("random_", input, values)
+
+
+@function()
+def randperm(
+    n: int,
+    *,
+    generator: Generator | None = None,
+    dtype: DType | None = None,
+    device: Any = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Return the integers below ``n`` in a random order."""
+    (n,), dtype = _shapes.as_shape("randperm", n), dtype or _dtypes.int64
+    if n > _exact_integers(dtype).stop:
+        raise RuntimeError(f"randperm: {dtype} cannot hold {n} different integers")
+    return _draw("randperm", _kernels.permutation, device, generator, n).to(dtype).requires_grad_(requires_grad)

@@ -1,0 +1,257 @@
+"""Reductions over dimensions."""
+
+from __future__ import annotations
+
+import builtins
+import math
+import warnings
+from typing import Any
+
+from .. import _dtypes, _shapes
+from .._core.tensor import Tensor
+from .._dispatch import Primitive, check_kind, primitive
+from .._dtypes import DType
+from .._shapes import Ints, Shape
+from ..backends import _kernels
+from ..backends._backend import Array, Backend
+from ._comparison import where
+from ._export import export, in_float32, method
+from ._joining import cat
+
+
+def reduced_dims(op: str, input: Tensor, dim: Ints | None) -> Shape:
+    """The dimensions to reduce. None and an empty list both mean all."""
+    dims = () if dim is None else _shapes.wrap_dims(op, dim, len(input._shape))
+    return tuple(sorted(dims) if dims and input._shape else range(len(input._shape)))
+
+
+def _count(input: Tensor, dims: Shape) -> int:
+    return math.prod([input._shape[dim] for dim in dims])
+
+
+def _with_dims(reduced: Tensor, shape: Shape, dims: Shape) -> Tensor:
+    """A reduction's result with its reduced dimensions put back as size 1."""
+    return reduced.reshape([1 if dim in dims else size for dim, size in enumerate(shape)])
+
+
+def _accumulated(input: Tensor, dtype: DType | None) -> Tensor:
+    """Sums and products of integers are int64, unless a dtype is given."""
+    if dtype is None:
+        return input if input._dtype._differentiable else input.to(_dtypes.int64)
+    return input.to(dtype)
+
+
+_sum = Primitive(_kernels.sum, widens="f")
+_sum.gradients(lambda grad, x_shape, dims: _with_dims(grad, x_shape, dims).expand(x_shape))
+
+
+@export()
+def sum(input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
+    """Return the sum over ``dim``. It stays accurate in float32 however long it is."""
+    if dtype is _dtypes.bool_:
+        return sum(input.to(dtype), dim, keepdim).to(dtype)
+    return _sum(_accumulated(input, dtype), dims=reduced_dims("sum", input, dim), keepdim=keepdim)
+
+
+@method()
+def sum_to_size(input: Tensor, *size: Ints) -> Tensor:
+    """Undo broadcasting: sum down to ``size``."""
+    shape = _shapes.as_ints("sum_to_size", "size", size)
+    lead = len(input._shape) - len(shape)
+    if lead >= 0 and input._shape[lead:] == shape:
+        return _sum(_accumulated(input, None), dims=tuple(range(lead))) if lead else input
+    _shapes.check_broadcasts_to("sum_to_size", "the result", shape, input._shape)
+    dims = (*range(lead), *(dim for dim, size in enumerate(shape, lead) if size == 1))
+    return sum(input, dims).reshape(shape)
+
+
+@export()
+@in_float32
+def mean(input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
+    """Return the mean over ``dim``."""
+    if dtype is not None:
+        return mean(input.to(dtype), dim, keepdim)
+    if not input._dtype._differentiable:
+        raise RuntimeError(f"mean: needs a floating-point or complex dtype, got {input._dtype}. Use .float() first.")
+    dims = reduced_dims("mean", input, dim)
+    return _sum(input, dims=dims, keepdim=keepdim) / _count(input, dims)
+
+
+@export()
+@in_float32
+def prod(input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
+    """Return the product over ``dim``."""
+    dims, x = reduced_dims("prod", input, dim), _accumulated(input, dtype)
+    x = x.movedim(dims[0], 0) if len(dims) == 1 else x.reshape(-1)
+    # Multiplying halves together has the right derivatives of every order at zeros, which result / x has not.
+    x = x.clone() if len(x) else x.new_ones(1, *x._shape[1:])
+    while (count := len(x)) > 1:
+        halves = x[: count // 2] * x[count // 2 : count // 2 * 2]
+        x = cat([halves, x[-1:]]) if count % 2 else halves
+    return (_with_dims(x, input._shape, dims) if keepdim else x[0]).contiguous()
+
+
+_cumsum = Primitive(_kernels.cumsum, kinds="uifc")
+_cumsum.gradients(lambda grad, dim: _cumsum(grad.flip(dim), dim=dim).flip(dim))
+
+
+@export(inplace=True)
+def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
+    """Return the running sums along ``dim``."""
+    dim, x = _shapes.wrap_dim("cumsum", dim, input.ndim), _accumulated(input, dtype)
+    return _cumsum(x, dim=dim) if x._shape else x.clone()
+
+
+@primitive("amax", kinds="buif")
+def _extreme(backend: Backend, x: Array, *, dims: Shape, keepdim: bool, largest: bool) -> Array:
+    return (backend.xp.max if largest else backend.xp.min)(x, axis=dims, keepdims=keepdim)
+
+
+def _shared_among_ties(grad: Tensor, x: Tensor, result: Tensor, dims: Shape) -> Tensor:
+    ties = (x == _with_dims(result, x._shape, dims)) | x.isnan()
+    return where(ties, _with_dims(grad, x._shape, dims) / sum(ties, dims, True), 0)
+
+
+_extreme.gradients(_shared_among_ties)
+
+
+def extreme(op: str, input: Tensor, dim: Ints | None, keepdim: bool, largest: bool) -> Tensor:
+    dims = reduced_dims(op, input, dim)
+    if not _count(input, dims):
+        error = IndexError if isinstance(dim, int) or dim else RuntimeError
+        raise error(f"{op}: cannot reduce a dimension of size zero, in shape {input._shape}")
+    check_kind(op, input._dtype, "buif")
+    return _extreme(input, dims=dims, keepdim=keepdim, largest=largest)
+
+
+@export()
+def amax(input: Tensor, dim: Ints | None = (), keepdim: bool = False) -> Tensor:
+    """Return the maximum over ``dim``. Ties share the gradient."""
+    return extreme("amax", input, dim, keepdim, True)
+
+
+@export()
+def amin(input: Tensor, dim: Ints | None = (), keepdim: bool = False) -> Tensor:
+    """Return the minimum over ``dim``. Ties share the gradient."""
+    return extreme("amin", input, dim, keepdim, False)
+
+
+@primitive("any", widens="")
+def _any_or_all(backend: Backend, x: Array, *, dims: Shape, keepdim: bool, every: bool) -> Array:
+    return (backend.xp.all if every else backend.xp.any)(x, axis=dims, keepdims=keepdim)
+
+
+def _truth(op: str, input: Tensor, dim: Ints | None, keepdim: bool) -> Tensor:
+    dims = () if dim in ((), []) else reduced_dims(op, input, dim)
+    result = _any_or_all(input.to(_dtypes.bool_), dims=dims, keepdim=keepdim, every=op == "all")
+    return result.to(input._dtype) if input._dtype is _dtypes.uint8 else result
+
+
+@export()
+def any(input: Tensor, dim: Ints | None = None, keepdim: bool = False) -> Tensor:
+    """Return whether any element over ``dim`` is not zero."""
+    return _truth("any", input, dim, keepdim)
+
+
+@export()
+def all(input: Tensor, dim: Ints | None = None, keepdim: bool = False) -> Tensor:
+    """Return whether no element over ``dim`` is zero."""
+    return _truth("all", input, dim, keepdim)
+
+
+@export(out=False)
+def count_nonzero(input: Tensor, dim: Ints | None = None) -> Tensor:
+    """Return the number of elements over ``dim`` that are not zero."""
+    return sum(input != 0, dim)
+
+
+@export()
+@in_float32
+def logsumexp(input: Tensor, dim: Ints, keepdim: bool = False) -> Tensor:
+    """Return ``log(sum(exp(input)))`` over ``dim`` without overflow."""
+    x = input if input._dtype._differentiable else input.to(_dtypes.get_default_dtype())
+    if 0 in x._shape:
+        return sum(x, dim, keepdim).log()
+    peak = amax(x.detach().real, dim, True)
+    peak = where(peak.isinf(), 0, peak)
+    total = sum((x - peak).exp(), dim, keepdim).log()
+    return total + peak.reshape(total._shape)
+
+
+def _squared_magnitude(x: Tensor) -> Tensor:
+    return x.real.square() + x.imag.square() if x._dtype.is_complex else x.square()
+
+
+def _root(x: Tensor, degree: float) -> Tensor:
+    """``x ** (1 / degree)``, with a gradient of zero at zero, where it would be infinite."""
+    zero = x == 0
+    x = where(zero, 1, x)
+    return where(zero, 0 if degree > 0 else math.inf, x.sqrt() if degree == 2 else x ** (1 / degree))
+
+
+def _variance(op: str, input: Tensor, dim: Any, unbiased: bool | None, keepdim: bool, correction: Any) -> Tensor:
+    if isinstance(dim, bool):  # var(x, False) gives unbiased in the place of dim
+        dim, unbiased = None, dim
+    if unbiased is not None and correction is not None:
+        raise TypeError(f"{op}: give either unbiased or correction, not both")
+    check_kind(op, input._dtype, "fc")
+    dims = reduced_dims(op, input, dim)
+    freedom = _count(input, dims) - (unbiased is not False if correction is None else correction)
+    if freedom <= 0:
+        warnings.warn(f"{op}: degrees of freedom is <= 0: the correction must be below the count", stacklevel=5)
+    centred = input - mean(input, dims, True)
+    centred = centred - mean(centred, dims, True)  # what the rounded mean left over
+    return sum(_squared_magnitude(centred), dims, keepdim) / builtins.max(freedom, 0)
+
+
+@export()
+@in_float32
+def var(
+    input: Tensor,
+    dim: Ints | None = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> Tensor:
+    """Return the variance over ``dim``, dividing by the count less ``correction`` (1 by default)."""
+    return _variance("var", input, dim, unbiased, keepdim, correction)
+
+
+@export()
+@in_float32
+def std(
+    input: Tensor,
+    dim: Ints | None = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> Tensor:
+    """Return the square root of ``var``."""
+    return _root(_variance("std", input, dim, unbiased, keepdim, correction), 2)
+
+
+@export()
+@in_float32
+def norm(
+    input: Tensor,
+    p: float | str | None = "fro",
+    dim: Ints | None = None,
+    keepdim: bool = False,
+    *,
+    dtype: DType | None = None,
+) -> Tensor:
+    """Return the vector ``p``-norm over ``dim``."""
+    x = input if dtype is None else input.to(dtype)
+    check_kind("norm", x._dtype, "fc")
+    if p is None or p in ("fro", 2):
+        return _root(sum(_squared_magnitude(x), dim, keepdim), 2)
+    if isinstance(p, str):
+        raise NotImplementedError(f"norm: p must be a number or 'fro', got {p!r}")
+    x = x.abs()
+    if p == 0:
+        return sum(x != 0, dim, keepdim, dtype=x._dtype)
+    if math.isinf(p):
+        return extreme("norm", x, dim, keepdim, p > 0)
+    return sum(x, dim, keepdim) if p == 1 else _root(sum(_root(x, 1 / p), dim, keepdim), p)

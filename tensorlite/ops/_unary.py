@@ -1,0 +1,148 @@
+"""Elementwise maps of one operand."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from collections.abc import Callable
+from typing import Any
+
+from .. import _dtypes
+from .._core.tensor import Tensor
+from .._dispatch import Primitive, check_kind, primitive
+from ..backends import _kernels
+from ..backends._backend import Array, Backend
+from ._arithmetic import conjugate as c
+from ._comparison import where
+from ._export import export, function, in_float32, named
+
+
+def _primitive(name: str, rule: Callable[..., Tensor], standard_name: str = "", **traits: Any) -> Primitive:
+    op = Primitive(lambda backend, x: getattr(backend.xp, standard_name or name)(x), name, pointwise=True, **traits)
+    op.gradients(rule)
+    return op
+
+
+def _publish(op: Primitive, doc: str, *aliases: str) -> None:
+    def definition(input: Tensor) -> Tensor:
+        if not isinstance(input, Tensor):
+            raise TypeError(f"{op.name}: argument 'input' must be a Tensor, not {type(input).__name__}")
+        return op(input)
+
+    export(*aliases, inplace=True)(named(op.name, f"Return {doc} of each element.", definition))
+
+
+def _analytic(name: str, doc: str, rule: Callable[..., Tensor], *aliases: str) -> None:
+    _publish(_primitive(name, rule, floats=True), doc, *aliases)
+
+
+_analytic("exp", "the exponential", lambda grad, result: grad * c(result))
+_analytic("expm1", "``exp(x) - 1``, accurate near zero,", lambda grad, result: grad * c(result + 1))
+_analytic("log", "the natural logarithm", lambda grad, x: grad / c(x))
+_analytic("log1p", "``log(1 + x)``, accurate near zero,", lambda grad, x: grad / c(x + 1))
+_analytic("log2", "the base-2 logarithm", lambda grad, x: grad / c(x * math.log(2)))
+_analytic("log10", "the base-10 logarithm", lambda grad, x: grad / c(x * math.log(10)))
+_analytic("sqrt", "the square root", lambda grad, result: grad / c(2 * result))
+_analytic("reciprocal", "the reciprocal", lambda grad, result: -grad * c(result * result))
+_analytic("sin", "the sine", lambda grad, x: grad * c(x.cos()))
+_analytic("cos", "the cosine", lambda grad, x: -grad * c(x.sin()))
+_analytic("tan", "the tangent", lambda grad, result: grad * c(1 + result * result))
+_analytic("sinh", "the hyperbolic sine", lambda grad, x: grad * c(x.cosh()))
+_analytic("cosh", "the hyperbolic cosine", lambda grad, x: grad * c(x.sinh()))
+_analytic("asin", "the inverse sine", lambda grad, x: grad * c((1 - x * x).rsqrt()), "arcsin")
+_analytic("acos", "the inverse cosine", lambda grad, x: -grad * c((1 - x * x).rsqrt()), "arccos")
+_analytic("atan", "the inverse tangent", lambda grad, x: grad / c(1 + x * x), "arctan")
+_analytic("asinh", "the inverse of sinh", lambda grad, x: grad * c((1 + x * x).rsqrt()), "arcsinh")
+_analytic("acosh", "the inverse of cosh", lambda grad, x: grad * c((x + 1).rsqrt() * (x - 1).rsqrt()), "arccosh")
+_analytic("atanh", "the inverse of tanh", lambda grad, x: grad / c(1 - x * x), "arctanh")
+
+NEG = _primitive("neg", lambda grad: -grad, "negative", kinds="uifc")
+_publish(NEG, "the negative", "negative")
+_publish(_primitive("abs", lambda grad, x: grad * x.sgn(), kinds="uifc"), "the absolute value", "absolute")
+_publish(_primitive("square", lambda grad, x: grad * c(2 * x)), "the square")
+
+
+@primitive(pointwise=True, floats=True)
+def _rsqrt(backend: Backend, x: Array) -> Array:
+    return backend.xp.reciprocal(backend.xp.sqrt(x))
+
+
+_rsqrt.gradients(lambda grad, result: -0.5 * grad * c(result * result * result))
+_publish(_rsqrt, "``1 / sqrt(x)``")
+
+
+def _flat(grad: Tensor) -> Tensor:
+    return grad.new_zeros(grad._shape)
+
+
+@primitive(kinds="buif", pointwise=True)
+def _sign(backend: Backend, x: Array) -> Array:
+    return backend.xp.where(backend.xp.isnan(x), 0, backend.xp.sign(x))
+
+
+_sign.gradients(_flat)
+_publish(_sign, "the sign, as -1, 0 or 1,")
+_publish(_primitive("floor", _flat, kinds="uif"), "the floor")
+_publish(_primitive("ceil", _flat, kinds="uif"), "the ceiling")
+_publish(_primitive("trunc", _flat, kinds="uif"), "the whole part", "fix")
+_round = _primitive("round", _flat, kinds="f")
+
+
+@export(inplace=True)
+@in_float32
+def round(input: Tensor, *, decimals: int = 0) -> Tensor:
+    """Round to ``decimals`` places, halves to even."""
+    if not decimals:
+        return input.clone() if input._dtype._category == 1 else _round(input)
+    check_kind("round", input._dtype, "f")
+    scale = 10.0 ** builtins.abs(decimals)
+    return _round(input * scale) / scale if decimals > 0 else _round(input / scale) * scale
+
+
+@export(inplace=True)
+def frac(input: Tensor) -> Tensor:
+    """Return the fractional part of each element, with its sign."""
+    check_kind("frac", input._dtype, "f")
+    return input - input.trunc()
+
+
+@export(inplace=True)
+def sgn(input: Tensor) -> Tensor:
+    """Return ``input / abs(input)``, and zero at zero."""
+    return input / where(input == 0, math.inf, input.abs()) if input._dtype.is_complex else _sign(input)
+
+
+@export(inplace=True)
+def nan_to_num(
+    input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
+) -> Tensor:
+    """Replace NaN and the infinities: by default with zero and the dtype's extremes."""
+    if input._dtype.is_complex:
+        return _complex(nan_to_num(input.real, nan, posinf, neginf), nan_to_num(input.imag, nan, posinf, neginf))
+    if not input._dtype.is_floating_point:
+        return input.clone()
+    largest = _dtypes.finfo(input._dtype).max
+    result = where(input == math.inf, largest if posinf is None else posinf, input)
+    result = where(input == -math.inf, -largest if neginf is None else neginf, result)
+    return where(input.isnan(), nan or 0.0, result)
+
+
+_conj = _primitive("conj", lambda grad: grad.conj())
+
+
+@export("conj_physical", out=False)
+def conj(input: Tensor) -> Tensor:
+    """Return the complex conjugate as a new tensor, or a real ``input`` itself."""
+    return _conj(input) if input._dtype.is_complex else input
+
+
+_complex = Primitive(_kernels.make_complex, "complex", kinds="f", pointwise=True)
+_complex.gradients(lambda grad: grad.real, lambda grad: grad.imag)
+
+
+@function()
+def complex(real: Tensor, imag: Tensor) -> Tensor:
+    """Return ``real + 1j * imag``."""
+    if real._dtype is not imag._dtype or real._dtype not in (_dtypes.float32, _dtypes.float64):
+        raise RuntimeError(f"complex: needs two float32 or two float64 tensors, got {real._dtype} and {imag._dtype}")
+    return _complex(real, imag)
