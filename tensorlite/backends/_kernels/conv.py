@@ -31,8 +31,11 @@ class Window(NamedTuple):
     def padded(self, image: Shape) -> Shape:
         return tuple(a + size + b for a, size, b in zip(self.before, image, self.after))
 
+    def positions(self, padded: Shape) -> Shape:
+        return tuple((size - reach) // step + 1 for size, reach, step in zip(padded, self.reach(), self.stride))
+
     def output(self, image: Shape) -> Shape:
-        return tuple((size - reach) // step + 1 for size, reach, step in zip(self.padded(image), self.reach(), self.stride))
+        return self.positions(self.padded(image))
 
     def interior(self, image: Shape) -> tuple[slice, ...]:
         return tuple(slice(start, start + size) for start, size in zip(self.before, image))
@@ -112,7 +115,7 @@ def _pieces(
 @kernel
 def conv_scratch(backend: Backend, channels: int, filters: int, padded: Shape, window: Window, groups: int, dtype: Any) -> int:
     """The most scratch bytes that a piece needs, in any direction, for each image of padded size ``padded``."""
-    outputs = math.prod((size - reach) // step + 1 for size, reach, step in zip(padded, window.reach(), window.stride))
+    outputs = math.prod(window.positions(padded))
     columns = outputs * channels * math.prod(window.size)
     weight_grad = filters * channels // groups * math.prod(window.size)
     return (3 * channels * math.prod(padded) + columns + 3 * outputs * filters + weight_grad) * dtype.itemsize

@@ -1,4 +1,93 @@
+"""The numba backend: SIMD kernels on every core.
+
+Each kernel here is a gate. It sends small arrays and other dtypes on to NumPy, and otherwise imports the module
+that holds the compiled version, and numba with it.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import math
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
-from .._backend import Backend
+
+from ... import _dtypes
+from ..._shapes import Shape
+from .._backend import Array, Backend
+from .._kernels import Window
 from .._numpy import KERNELS
-NUMBA = Backend("numba", np, KERNELS)
+from . import buffers
+from .threads import COMPILING
+
+NUMBA = Backend("numba", np, KERNELS | {"empty": lambda backend, shape, dtype: buffers.empty(shape, dtype)})
+NUMBA._conv_engines.add("direct")
+
+_FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
+_LEAST_ELEMENTS = 1 << 14
+_LEAST_PRODUCTS = 1 << 18  # OpenBLAS starts its own threads above this, and two spinning pools starve each other
+
+
+@functools.cache
+def _compiled(module: str, name: str) -> Callable[..., Any]:
+    with COMPILING:
+        return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+
+
+def _gate_by_size(module: str, *names: str) -> None:
+    def add(name: str) -> None:
+        @NUMBA.kernel(name)
+        def gate(backend: Backend, x: Array, *args: Any, **options: Any) -> Any:
+            if x.size < _LEAST_ELEMENTS or x.dtype not in _FLOATS:
+                return NotImplemented
+            return _compiled(module, name)(x, *args, **options)
+
+    for name in names:
+        add(name)
+
+
+_gate_by_size("copying", "assign")
+_gate_by_size("maps", "add", "subtract", "multiply", "divide", "relu", "relu_grad", "dropout")
+_gate_by_size("norm", "sum", "batch_moments", "batch_norm", "batch_norm_grad")
+_gate_by_size("pooling", "max_pool", "max_pool_grad", "sum_pool")
+_gate_by_size("optim", "sgd_step", "adam_step")
+
+
+@NUMBA.kernel("matmul")
+def _matmul(backend: Backend, a: Array, b: Array, bias: Array | None = None) -> Any:
+    # One large product is enough; many small ones must each fill some of a register tile.
+    rows, (depth, columns) = a.shape[-2], b.shape[-2:]
+    if max(a.size * columns, b.size * rows) < _LEAST_PRODUCTS or rows * depth * columns < 512 or a.dtype not in _FLOATS:
+        return NotImplemented
+    return _compiled("products", "matmul")(a, b, bias) if a.size and b.size else NotImplemented
+
+
+@NUMBA.kernel("conv_scratch")
+def _conv_scratch(
+    backend: Backend, channels: int, filters: int, padded: Shape, window: Window, groups: int, dtype: _dtypes.dtype
+) -> Any:
+    if backend.conv_engine == "unrolled" or backend._native[dtype] not in _FLOATS:
+        return NotImplemented
+    # A padded image and a result; up to three copies of the output's gradient; tables of int64 offsets.
+    outputs = math.prod(size + 2 * reach for size, reach in zip(window.positions(padded), window.reach()))
+    return (2 * channels * math.prod(padded) + 3 * filters * outputs) * dtype.itemsize + 32 * outputs
+
+
+def _gate_conv(name: str, products: Callable[..., int]) -> None:
+    @NUMBA.kernel(name)
+    def gate(backend: Backend, x: Array, other: Array, *args: Any) -> Any:
+        if x.dtype not in _FLOATS and backend.conv_engine == "direct":
+            raise RuntimeError(f"conv: conv_engine='direct' needs a floating-point dtype, got {x.dtype}")
+        if x.dtype not in _FLOATS or backend.conv_engine == "unrolled":
+            return NotImplemented
+        roomy = backend.conv_workspace >= 256 * _LEAST_PRODUCTS  # the pieces were cut to fit the direct engine
+        if backend.conv_engine == "auto" and roomy and products(x, other, *args) < _LEAST_PRODUCTS:
+            return NotImplemented
+        return _compiled("conv", name)(x, other, *args)
+
+
+_gate_conv("conv_piece", lambda x, weight, bias, window, groups: len(x) * math.prod(window.output(x.shape[2:])) * weight.size)
+_gate_conv("conv_input_grad_piece", lambda grad, weight, *_: grad.size * weight[0].size)
+_gate_conv("conv_weight_grad_piece", lambda x, grad, window, groups: grad.size * x.shape[1] // groups * math.prod(window.size))

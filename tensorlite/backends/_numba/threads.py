@@ -1,2 +1,36 @@
-def get_num_threads(): return 1
-def set_num_threads(n): pass
+"""How many threads the compiled kernels use."""
+
+from __future__ import annotations
+
+import operator
+import os
+import threading
+
+# Held while kernels are imported or compiled. A fork waits for it: a child that inherited numba's or the import
+# system's locks from another thread would hang at its own first compile.
+COMPILING = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=COMPILING.acquire, after_in_parent=COMPILING.release, after_in_child=COMPILING.release)
+
+
+def _default_count() -> int:
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if asked.isdecimal() and int(asked):
+        return int(asked)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+_count = _default_count()
+
+
+def get_num_threads() -> int:
+    """Return the number of threads that the numba backend's kernels use."""
+    return _count
+
+
+def set_num_threads(count: int, /) -> None:
+    """Set the number of threads that the numba backend's kernels use. Results do not depend on it."""
+    global _count
+    if operator.index(count) < 1:
+        raise RuntimeError(f"set_num_threads: needs a positive integer, got {count}")
+    _count = operator.index(count)

@@ -1,0 +1,77 @@
+"""A cache of large buffers. Fresh memory costs a page fault every 4 KB, which is more than most kernels cost."""
+
+from __future__ import annotations
+
+import collections
+import math
+import threading
+import weakref
+from typing import Any
+
+import numpy as np
+
+from ..._shapes import Shape
+
+_ALIGNMENT = 64
+_SMALLEST, _LARGEST = 1 << 14, 1 << 28  # bytes; other sizes come straight from NumPy
+_MOST_IDLE = 1 << 30
+
+
+class _Lease(weakref.ref):
+    """Fires when the last array on a block is gone: every view, inside or outside the library, keeps the first alive."""
+
+    __slots__ = ("block",)
+    block: memoryview
+
+
+class _Cache:
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.leases: dict[int, _Lease] = {}
+        self.ended: collections.deque[Any] = collections.deque()
+        self.idle: dict[int, list[memoryview]] = {}  # by size, the longest unused size first
+        self.busy_bytes = self.idle_bytes = self.peak_bytes = 0
+
+    def lend(self, size: int, count: int, dtype: Any) -> np.ndarray:
+        while self.ended:
+            block = self.leases.pop(id(self.ended.popleft())).block
+            self.idle[len(block)] = blocks = self.idle.pop(len(block), [])
+            blocks.append(block)
+            self.busy_bytes, self.idle_bytes = self.busy_bytes - len(block), self.idle_bytes + len(block)
+        found = self.take(size) if size in self.idle else None
+        # Keep no more than a quarter over the most that was ever in use at once.
+        self.peak_bytes = max(self.peak_bytes, self.busy_bytes + size)
+        while self.idle and self.idle_bytes > min(self.peak_bytes * 5 // 4 - self.busy_bytes - size, _MOST_IDLE):
+            self.take(next(iter(self.idle)))
+        if found is None:
+            raw = np.empty(size + _ALIGNMENT, np.uint8)
+            found = raw[-raw.ctypes.data % _ALIGNMENT :][:size].data
+        array = np.frombuffer(found, dtype, count)
+        lease = _Lease(array, self.ended.append)  # a built-in callback cannot swallow a Ctrl-C
+        lease.block, self.leases[id(lease)] = found, lease
+        self.busy_bytes += size
+        return array
+
+    def take(self, size: int) -> memoryview:
+        blocks = self.idle.pop(size)
+        block = blocks.pop()
+        if blocks:
+            self.idle[size] = blocks
+        self.idle_bytes -= size
+        return block
+
+
+_cache = _Cache()
+
+
+def empty(shape: Shape, dtype: Any) -> np.ndarray:
+    count = math.prod(shape)
+    size = count * dtype.itemsize
+    # Never waiting for the lock keeps this safe in signal handlers and after a fork.
+    if not _SMALLEST <= size <= _LARGEST or not _cache.lock.acquire(blocking=False):
+        return np.empty(shape, dtype)
+    try:
+        grain = 1 << size.bit_length() - 4  # similar sizes share blocks
+        return _cache.lend(-(-size // grain) * grain, count, dtype).reshape(shape)
+    finally:
+        _cache.lock.release()

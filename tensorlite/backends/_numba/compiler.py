@@ -1,0 +1,144 @@
+"""From a Python function to machine code that any thread can run.
+
+A compiled function takes a number, and raw pointers and scalars as its annotations say. It allocates nothing and
+raises nothing, so its object code stands alone: that is what the cache keeps.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import hashlib
+import inspect
+import logging
+import struct
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import numba
+from llvmlite import binding as llvm
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from . import cache, target
+from .threads import COMPILING
+
+# Annotations for array arguments. Each arrives as a pointer to its first element, or null for None.
+Floats = Any  # float32 or float64, the same for all in one call
+Doubles = Any
+Int64s = Any
+
+_OPTIONS = {"error_model": "numpy", "_nrt": False}
+_C_LIBRARY = {"memcpy", "memmove", "memset"}
+_log = logging.getLogger("tensorlite")
+
+
+def inline(function: Callable[..., Any]) -> Any:
+    """Make a function callable from compiled code."""
+    return numba.njit(function, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
+
+
+@functools.cache
+def _fingerprint() -> bytes:
+    """Everything that shapes the machine code. Hashing all sources catches edits to callees and constants."""
+    sources = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
+    build = (numba.__version__, llvmlite.__version__, llvm.get_process_triple(), target.CPU, target.FEATURES)
+    return hashlib.sha256(repr((sources, build)).encode()).digest()
+
+
+@functools.cache
+def _machine() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    native = llvm.Target.from_triple(llvm.get_process_triple())
+    return native.create_target_machine(target.CPU, target.FEATURES, opt=3, codemodel="jitdefault", jit=True)
+
+
+@functools.cache
+def _loader() -> Any:
+    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
+
+
+def _unpacker(kinds: list[Any]) -> Any:
+    """An intrinsic that reads a block of 8-byte slots as a tuple of arguments."""
+    packed = types.Tuple(kinds)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        values = []
+        for position, kind in enumerate(kinds):
+            native, slot = context.get_value_type(kind), builder.gep(args[0], [ir.IntType(64)(position)])
+            value = builder.load(builder.bitcast(slot, native.as_pointer()))
+            if isinstance(kind, types.CPointer):  # the slot points at the array object's data pointer
+                value = builder.load(builder.bitcast(value, native.as_pointer()))
+            values.append(value)
+        return context.make_tuple(builder, packed, values)
+
+    return intrinsic(lambda typing, block: (packed(block), emit))
+
+
+_NULL = ctypes.c_void_p()
+_NULL_AT = ctypes.addressof(_NULL)
+_DATA_AT = object.__basicsize__  # in NumPy's C interface, the data pointer follows the object header
+
+
+class Compiled:
+    """A function ``body(number, *arguments)``, compiled for each float type when first needed."""
+
+    def __init__(self, body: Callable[..., None]) -> None:
+        self.body, self.name = body, f"{body.__module__.rpartition('.')[2]}.{body.__name__.strip('_')}"
+        self.kinds = [each.annotation for each in inspect.signature(body).parameters.values()][1:]
+        self.layout = struct.Struct("".join("d" if kind == "float" else "q" for kind in self.kinds))
+        self.arrays = [position for position, kind in enumerate(self.kinds) if kind not in ("int", "float")]
+        self.addresses: dict[int, int] = {}
+
+    def pack(self, *args: Any) -> bytes:
+        """The arguments as a block. The caller keeps the arrays alive while the block is in use."""
+        slots = list(args)
+        for position in self.arrays:
+            slots[position] = _NULL_AT if args[position] is None else id(args[position]) + _DATA_AT
+        return self.layout.pack(*slots)
+
+    def address(self, itemsize: int) -> int:
+        """Where the code for ``void(int64 number, void *block)`` is, with floats of ``itemsize`` bytes."""
+        if itemsize not in self.addresses:
+            with COMPILING:
+                if itemsize not in self.addresses:
+                    self.addresses[itemsize] = self._load(itemsize)
+        return self.addresses[itemsize]
+
+    def _load(self, itemsize: int) -> int:
+        symbol = f"{self.name}.float{8 * itemsize}.{_fingerprint().hex()[:32]}"
+        code = cache.read(symbol)
+        if code is None:
+            _log.info("compiling the %s kernel for float%d; later runs load it from disk", self.name, 8 * itemsize)
+            code = self._compile(types.float32 if itemsize == 4 else types.float64, symbol)
+            cache.write(symbol, code)
+        _loader().add_object_file(llvm.ObjectFileRef.from_data(code))
+        _loader().finalize_object()
+        return _loader().get_function_address(symbol)
+
+    def _compile(self, floats: Any, symbol: str) -> bytes:
+        elements = {"Floats": floats, "Doubles": types.float64, "Int64s": types.int64}
+        kinds = {"int": types.int64, "float": types.float64} | {name: types.CPointer(t) for name, t in elements.items()}
+        body, unpack = inline(self.body), _unpacker([kinds[kind] for kind in self.kinds])
+
+        def entry(number: int, block: Any) -> None:
+            body(number, *unpack(block))
+
+        built = numba.cfunc(types.void(types.int64, types.CPointer(types.int64)), **_OPTIONS)(entry)
+        module = llvm.parse_assembly(built.inspect_llvm())
+        for value in (*module.functions, *module.global_variables):
+            if value.name == built.native_name:
+                value.name = symbol
+            elif not value.is_declaration:
+                value.linkage = "internal"
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_global_dead_code_eliminate_pass()
+        passes.run(module, llvm.create_pass_builder(_machine(), llvm.create_pipeline_tuning_options()))
+        outside = {each.name for each in module.functions if each.is_declaration and not each.name.startswith("llvm.")}
+        if outside - _C_LIBRARY:  # loading this in a later process would abort it
+            raise RuntimeError(f"the kernel {self.name} must not raise or allocate, but calls {sorted(outside)}")
+        return _machine().emit_object(module)

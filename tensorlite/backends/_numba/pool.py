@@ -1,0 +1,169 @@
+"""The one thread pool. A kernel is a numbered list of items, which the caller and the workers claim in turn.
+
+The caller never waits for a worker to wake, only for items that have been claimed. A second caller that finds the
+pool taken does its own items alone. The whole exchange is in compiled code, so Ctrl-C cannot leave it half done.
+"""
+
+from __future__ import annotations
+
+import atexit
+import ctypes
+import os
+import threading
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+
+from .compiler import Compiled, Int64s, inline
+from .simd import Call, instruction
+from .target import IS_X86
+from .threads import COMPILING, get_num_threads
+
+# Places in the shared block. The counters that threads fight over have a cache line each.
+_TAKEN, _CODE, _ARGUMENTS, _ITEMS, _CLOSED, _UNCLAIMED, _DONE, _SIZE = 0, 1, 2, 3, 4, 16, 32, 48
+_PATIENCE = 1 << 14  # idle polls before a worker sleeps: about half a millisecond, which spans the gaps between ops
+
+_YIELD = ctypes.windll.kernel32.SwitchToThread if os.name == "nt" else ctypes.CDLL(None).sched_yield  # type: ignore[attr-defined]
+_YIELD_AT = ctypes.cast(_YIELD, ctypes.c_void_p).value
+_Entry = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_char_p)  # calling one releases the GIL
+
+
+def _slot(call: Call) -> Any:
+    return call.builder.gep(call.values[0], [call.arg(1)])
+
+
+@instruction(lambda shared, place: types.int64)
+def _read(call: Call) -> Any:
+    return call.builder.load_atomic(_slot(call), "acquire", 8)
+
+
+@instruction(lambda shared, place, amount: types.int64)
+def _add(call: Call) -> Any:
+    return call.builder.atomic_rmw("add", _slot(call), call.arg(2), "acq_rel")
+
+
+@instruction(lambda shared, place, old, new: types.boolean)
+def _swap(call: Call) -> Any:
+    return call.builder.extract_value(call.builder.cmpxchg(_slot(call), call.arg(2), call.arg(3), "acq_rel", "acquire"), 1)
+
+
+@instruction(lambda *code_and_arguments: types.none)
+def _invoke(call: Call) -> None:
+    code, *args = (call.arg(position) for position in range(len(call.values)))
+    kind = ir.FunctionType(ir.VoidType(), [arg.type for arg in args])
+    call.builder.call(call.builder.inttoptr(code, kind.as_pointer()), args)
+
+
+@instruction(lambda: types.none)
+def _pause(call: Call) -> None:
+    if IS_X86:
+        call.llvm("x86.sse2.pause", ir.VoidType())
+
+
+@inline
+def _wait(polls: int, give_way: int) -> None:
+    _pause()
+    if polls % 256 == 255:  # with more threads than cores, the one that we wait for may need ours
+        _invoke(give_way)
+
+
+@inline
+def _claim_and_run(shared: Int64s) -> bool:
+    unclaimed = _read(shared, _UNCLAIMED)
+    if unclaimed and _swap(shared, _UNCLAIMED, unclaimed, unclaimed - 1):
+        # The kernel cannot end while this item is open, so only now is it safe to read what it is.
+        _invoke(_read(shared, _CODE), _read(shared, _ITEMS) - unclaimed, _read(shared, _ARGUMENTS))
+        _add(shared, _DONE, 1)
+    return unclaimed > 0
+
+
+@Compiled
+def _launch(items: int, shared: Int64s, code: int, arguments: int, give_way: int) -> None:
+    if items == 1 or not _swap(shared, _TAKEN, 0, 1):
+        for item in range(items):
+            _invoke(code, item, arguments)
+        return
+    shared[_CODE], shared[_ARGUMENTS], shared[_ITEMS], shared[_DONE] = code, arguments, items, 0
+    _add(shared, _UNCLAIMED, items)
+    polls = 0
+    while _read(shared, _DONE) < items:
+        if not _claim_and_run(shared):
+            polls += 1
+            _wait(polls, give_way)
+    _add(shared, _TAKEN, -1)
+
+
+@Compiled
+def _serve(patience: int, shared: Int64s, give_way: int) -> None:
+    polls = 0
+    while polls < patience and not _read(shared, _CLOSED):
+        polls = 0 if _claim_and_run(shared) else polls + 1
+        _wait(polls, give_way)
+
+
+class _Pool:
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.shared = np.zeros(_SIZE, np.int64)
+        self.launch, self.serve = _Entry(_launch.address(8)), _Entry(_serve.address(8))
+        self.alarms = [threading.Lock() for _ in range(size - 1)]  # a worker sleeps until its lock is released
+        self.workers = [threading.Thread(target=self.work, args=[each], name="tensorlite", daemon=True) for each in self.alarms]
+        for worker in self.workers:
+            worker.start()
+
+    def work(self, alarm: threading.Lock) -> None:
+        while alarm.acquire() and not self.shared[_CLOSED]:
+            self.serve(_PATIENCE, _serve.pack(self.shared, _YIELD_AT))
+
+    def wake(self) -> None:
+        for alarm in self.alarms:
+            if alarm.locked():
+                try:
+                    alarm.release()
+                except RuntimeError:  # another caller was quicker
+                    pass
+
+    def close(self) -> None:
+        self.shared[_CLOSED] = 1
+        self.wake()
+        for worker in self.workers:
+            worker.join()
+
+
+_pools: list[_Pool] = []  # the current one, if any
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pools.clear)  # a child has none of the workers
+
+
+@atexit.register
+def _close() -> None:
+    while _pools:
+        _pools.pop().close()
+
+
+def _current() -> _Pool:
+    for pool in _pools:
+        if pool.size == get_num_threads():
+            return pool
+    with COMPILING:
+        if not _pools or _pools[0].size != get_num_threads():
+            _close()
+            _pools.append(_Pool(get_num_threads()))
+        return _pools[0]
+
+
+class parallel(Compiled):
+    """Decorates ``body(item, *arguments)``. Calling it with ``(items, *arguments)`` runs every item, on all threads.
+
+    The first argument is an array of the float type to compile for. Items must not write the same memory, and how
+    work is cut into items must not depend on the number of threads, so that results do not either.
+    """
+
+    def __call__(self, items: int, *args: Any) -> None:
+        code, pool = self.address(args[0].itemsize), _current()
+        block = ctypes.c_char_p(self.pack(*args))
+        if items > 1:
+            pool.wake()
+        pool.launch(items, _launch.pack(pool.shared, code, ctypes.c_void_p.from_buffer(block).value, _YIELD_AT))

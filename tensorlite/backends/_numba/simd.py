@@ -1,0 +1,237 @@
+"""Vectors for compiled code. They take Python's operators, and a scalar operand fills every lane."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.typing import templates
+from numba.extending import lower_builtin, models, register_model
+
+from .target import VECTOR_BYTES
+
+_I32, _I64 = ir.IntType(32), ir.IntType(64)
+
+
+class Vector(types.Type):
+    def __init__(self, element: Any, lanes: int) -> None:
+        self.element, self.lanes = element, lanes
+        super().__init__(f"{element}x{lanes}")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.element).get_value_type(), vector.lanes))
+
+
+class Call:
+    """One call of an instruction, while its code is being generated."""
+
+    def __init__(self, context: Any, builder: Any, signature: Any, values: Any) -> None:
+        self.context, self.builder, self.values = context, builder, values
+        self.types, self.result = signature.args, signature.return_type
+
+    def arg(self, position: int, wanted: Any = types.int64) -> Any:
+        """An argument, converted to the type ``wanted``. A scalar fills a vector."""
+        value, given = self.values[position], self.types[position]
+        if given == wanted:
+            return value
+        if not isinstance(wanted, Vector):
+            return self.context.cast(self.builder, value, given, wanted)
+        return self.filled(self.arg(position, wanted.element), wanted.lanes)
+
+    def filled(self, scalar: Any, lanes: int) -> Any:
+        first = self.builder.insert_element(ir.VectorType(scalar.type, lanes)(ir.Undefined), scalar, _I32(0))
+        return self.builder.shuffle_vector(first, first, ir.VectorType(_I32, lanes)(None))
+
+    def llvm(self, name: str, result: Any, *args: Any) -> Any:
+        kind = ir.FunctionType(result, [arg.type for arg in args])
+        return self.builder.call(cgutils.get_or_insert_function(self.builder.module, kind, f"llvm.{name}"), args)
+
+    def access(self, vector: Vector, pointer: Any, offset: Any, count: Any, value: Any = None) -> Any:
+        """Load the first ``count`` lanes, or store those of ``value``. No memory beyond them is touched."""
+        builder, native = self.builder, self.context.get_value_type(vector)
+        address, align = builder.bitcast(builder.gep(pointer, [offset]), native.as_pointer()), vector.element.bitwidth // 8
+        slot = cgutils.alloca_once(builder, native)
+        with builder.if_else(builder.icmp_signed(">=", count, _I64(vector.lanes)), likely=True) as (whole, part):
+            with whole:
+                if value is None:
+                    builder.store(builder.load(address, align=align), slot)
+                else:
+                    builder.store(value, address, align=align)
+            with part:
+                numbers = ir.VectorType(_I32, vector.lanes)(list(range(vector.lanes)))
+                mask = builder.icmp_signed("<", numbers, self.filled(builder.trunc(count, _I32), vector.lanes))
+                if value is None:
+                    loaded = self.llvm(f"masked.load.{_suffix(vector)}.p0", native, address, _I32(align), mask, native(None))
+                    builder.store(loaded, slot)
+                else:
+                    self.llvm(f"masked.store.{_suffix(vector)}.p0", ir.VoidType(), value, address, _I32(align), mask)
+        return builder.load(slot) if value is None else None
+
+
+def _suffix(vector: Vector) -> str:
+    return f"v{vector.lanes}{'f' if isinstance(vector.element, types.Float) else 'i'}{vector.element.bitwidth}"
+
+
+def _register(function: Any, typer: Callable[..., Any], emit: Callable[[Call], Any], *patterns: tuple[Any, ...]) -> None:
+    class Typing(templates.AbstractTemplate):
+        key, prefer_literal = function, True
+
+        def generic(self, args: Any, keywords: Any) -> Any:
+            result = typer(*args)
+            return None if result is None else templates.signature(result, *args)
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        result = emit(Call(context, builder, signature, values))
+        return context.get_dummy_value() if result is None else result
+
+    templates.infer_global(function, types.Function(Typing))
+    for pattern in patterns:
+        lower_builtin(function, *pattern)(lower)
+
+
+def instruction(typer: Callable[..., Any]) -> Callable[[Callable[[Call], Any]], Any]:
+    """Make ``emit(call)`` callable from compiled code. ``typer`` takes the arguments' types and gives the result's."""
+
+    def define(emit: Callable[[Call], Any]) -> Any:
+        _register(emit, typer, emit, (types.VarArg(types.Any),))
+        return emit
+
+    return define
+
+
+def _vector_among(*kinds: Any) -> Any:
+    return next((kind for kind in kinds if isinstance(kind, Vector)), None)
+
+
+def _native(pointer: Any, registers: int = 1) -> Vector:
+    return Vector(pointer.dtype, registers * VECTOR_BYTES * 8 // pointer.dtype.bitwidth)
+
+
+@instruction(lambda pointer: types.int64)
+def lanes(call: Call) -> Any:
+    """``lanes(pointer)``: how many of its elements one register holds."""
+    return _I64(_native(call.types[0]).lanes)
+
+
+@instruction(lambda pointer: types.boolean)
+def given(call: Call) -> Any:
+    """``given(pointer)``: whether an array was passed, and not None."""
+    return cgutils.is_not_null(call.builder, call.values[0])
+
+
+@instruction(lambda pointer, registers=None: _native(pointer, registers.literal_value if registers else 1))
+def zeros(call: Call) -> Any:
+    """``zeros(pointer, registers=1)``: a vector of its element type that fills a constant number of registers."""
+    return call.context.get_value_type(call.result)(None)
+
+
+@instruction(lambda pointer, offset, count, like=None: Vector(pointer.dtype, like.lanes) if like else _native(pointer))
+def load(call: Call) -> Any:
+    """``load(pointer, offset, count, like=one register)``. Lanes from ``count`` on are zero."""
+    return call.access(call.result, call.values[0], call.arg(1), call.arg(2))
+
+
+@instruction(lambda pointer, offset, count, vector: types.none if vector.element == pointer.dtype else None)
+def store(call: Call) -> None:
+    """``store(pointer, offset, count, vector)``"""
+    call.access(call.types[3], call.values[0], call.arg(1), call.arg(2), call.values[3])
+
+
+@instruction(lambda scalar, like: Vector(types.unliteral(scalar), like.lanes))
+def splat(call: Call) -> Any:
+    """``splat(scalar, like)``: as many copies as ``like`` has lanes."""
+    return call.arg(0, call.result)
+
+
+@instruction(lambda like: Vector(types.uint32, like.lanes))
+def lane_numbers(call: Call) -> Any:
+    """``lane_numbers(like)``: 0, 1, 2, ... as uint32."""
+    return call.context.get_value_type(call.result)(list(range(call.result.lanes)))
+
+
+@instruction(lambda vector: Vector(types.float64, vector.lanes))
+def to_double(call: Call) -> Any:
+    """``to_double(vector)``"""
+    return call.builder.fpext(call.values[0], call.context.get_value_type(call.result))
+
+
+@instruction(_vector_among)
+def fma(call: Call) -> Any:
+    """``fma(a, b, c)``: ``a * b + c``, in one instruction where the CPU has it."""
+    args = [call.arg(position, call.result) for position in range(3)]
+    return call.llvm(f"fmuladd.{_suffix(call.result)}", args[0].type, *args)
+
+
+@instruction(_vector_among)
+def sqrt(call: Call) -> Any:
+    """``sqrt(vector)``"""
+    return call.llvm(f"sqrt.{_suffix(call.result)}", call.values[0].type, call.values[0])
+
+
+@instruction(lambda mask, a, b: _vector_among(a, b))
+def where(call: Call) -> Any:
+    """``where(mask, a, b)``"""
+    return call.builder.select(call.values[0], call.arg(1, call.result), call.arg(2, call.result))
+
+
+@instruction(lambda target, target_at, target_rows, columns, source, source_at, source_rows, rows: types.none)
+def transpose_tile(call: Call) -> None:
+    """``target[target_at + target_rows[j] + i] = source[source_at + source_rows[i] + j]``, through registers.
+
+    ``i < rows`` and ``j < columns``, and only the first register's worth of each is done.
+    """
+    builder, vector = call.builder, _native(call.types[0])
+    target, _, target_rows, _, source, _, source_rows, _ = call.values
+    columns, rows, size = call.arg(3), call.arg(7), vector.lanes
+
+    def start(base: Any, table: Any, row: int, count: Any) -> Any:  # rows past the end repeat the first
+        there = builder.icmp_signed("<", _I64(row), count)
+        return builder.add(base, builder.load(builder.gep(table, [builder.select(there, _I64(row), _I64(0))])))
+
+    tile = [call.access(vector, source, start(call.arg(5), source_rows, i, rows), columns) for i in range(size)]
+    halves = [[lane // 2 + half + lane % 2 * size for lane in range(size)] for half in (0, size // 2)]
+    for _ in range(size.bit_length() - 1):  # interleaving row i with row i + size / 2, this many times, transposes
+        pairs = zip(tile[: size // 2], tile[size // 2 :])
+        tile = [builder.shuffle_vector(a, b, ir.VectorType(_I32, size)(half)) for a, b in pairs for half in halves]
+    for j, column in enumerate(tile):
+        with builder.if_then(builder.icmp_signed("<", _I64(j), columns), likely=True):
+            call.access(vector, target, start(call.arg(1), target_rows, j, columns), rows, column)
+
+
+@instruction(lambda pointer, offset: pointer)
+def advanced(call: Call) -> Any:
+    """``advanced(pointer, offset)``: the pointer moved on by some elements."""
+    return call.builder.gep(call.values[0], [call.arg(1)])
+
+
+def _operator(function: Any, on_floats: str | None, on_integers: str | None, symbol: str | None = None) -> None:
+    def typer(a: Any, b: Any) -> Any:
+        vector = _vector_among(a, b)
+        return Vector(types.boolean, vector.lanes) if vector and symbol else vector
+
+    def emit(call: Call) -> Any:
+        vector = _vector_among(*call.types)
+        build = getattr(call.builder, str(on_floats if isinstance(vector.element, types.Float) else on_integers))
+        return build(*filter(None, [symbol]), call.arg(0, vector), call.arg(1, vector))
+
+    _register(function, typer, emit, (Vector, Vector), (Vector, types.Number), (types.Number, Vector))
+
+
+_operator(operator.add, "fadd", "add")
+_operator(operator.sub, "fsub", "sub")
+_operator(operator.mul, "fmul", "mul")
+_operator(operator.truediv, "fdiv", None)
+_operator(operator.or_, None, "or_")
+_operator(operator.xor, None, "xor")
+_operator(operator.rshift, None, "lshr")
+_operator(operator.gt, "fcmp_ordered", "icmp_unsigned", ">")
+_operator(operator.ge, "fcmp_ordered", "icmp_unsigned", ">=")
+_operator(operator.le, "fcmp_ordered", "icmp_unsigned", "<=")
+_operator(operator.ne, "fcmp_unordered", "icmp_unsigned", "!=")
