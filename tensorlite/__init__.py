@@ -17,7 +17,7 @@ from ._core.modes import (
     set_grad_enabled,
 )
 from ._core.tensor import Tensor
-from ._device import device, layout, memory_format
+from ._device import OutOfMemoryError, device, layout, memory_format
 from ._dtypes import (
     bfloat16,
     can_cast,

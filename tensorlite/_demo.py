@@ -35,7 +35,9 @@ def run(epochs: int, seed: int) -> None:
         raise SystemExit(f"The demo needs {error.name}. In the project's folder, run: pip install '.[demo]'") from None
 
     digits = load_digits()
-    split = train_test_split(digits.images[:, None] / 16, digits.target, test_size=0.2, random_state=0, stratify=digits.target)
+    split = train_test_split(
+        digits.images[:, None] / 16, digits.target, test_size=0.2, random_state=0, stratify=digits.target
+    )
     train_images, test_images = (tensor(part, dtype=_dtypes.float32) for part in split[:2])
     train_labels, test_labels = (tensor(part, dtype=_dtypes.int64) for part in split[2:])
     print(f"training on {len(train_images)} digits and testing on {len(test_images)}, with {get_backend().name}")
@@ -57,7 +59,9 @@ def run(epochs: int, seed: int) -> None:
                 loss.backward()
                 optimizer.step()
                 meter.update(logits, labels, loss)
-                progress.set_postfix(epoch=epoch + 1, loss=f"{meter.loss:.3f}", accuracy=f"{meter.accuracy:.1%}", refresh=False)
+                progress.set_postfix(
+                    epoch=epoch + 1, loss=f"{meter.loss:.3f}", accuracy=f"{meter.accuracy:.1%}", refresh=False
+                )
                 progress.update()
         meter.reset()
         with no_grad():

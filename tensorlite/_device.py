@@ -20,8 +20,7 @@ class device:
     def __new__(cls, type: str | int | device, index: int | None = None) -> device:
         if isinstance(type, device):
             return type
-        if isinstance(type, int):
-            type, index = "cuda", type
+        type = f"cuda:{type}" if isinstance(type, int) else type
         if not isinstance(type, str):
             raise TypeError(f"device: needs a string such as 'cpu', got {type!r}")
         name, colon, number = type.partition(":")
@@ -47,6 +46,10 @@ device.__module__ = "tensorlite"
 CPU = device("cpu")
 
 
+class OutOfMemoryError(RuntimeError, MemoryError):
+    """A device has no room for a tensor."""
+
+
 class _Named(enum.Enum):
     def __repr__(self) -> str:
         return f"tensorlite.{self.name}"
@@ -67,3 +70,6 @@ class layout(_Named):
     """How a tensor's elements are stored."""
 
     strided = enum.auto()
+
+
+memory_format.__module__ = layout.__module__ = "tensorlite"

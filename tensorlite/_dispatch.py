@@ -87,7 +87,7 @@ class Primitive:
     def __call__(self, *operands: Any, **options: Any) -> Any:
         state, backend = LOCAL.state, CHOSEN.get(DEFAULT[0])
         lead = operands[0] if isinstance(operands[0], Tensor) else operands[-1]
-        dtype = getattr(lead, "_plain", None)
+        dtype: Any = getattr(lead, "_plain", None)
         if dtype not in self.direct or lead._backend.device is not backend.device or state.interceptors:
             return self._intercept(operands, options)
         # The usual case has nothing to convert: row-major tensors of one dtype, on the current backend's device.
@@ -126,7 +126,7 @@ class Primitive:
         return self._run(operands, options)
 
     def _run(self, operands: Sequence[Any], options: Options) -> Any:
-        operands = [self._checked(operand) for operand in operands]
+        operands = [self._checked(operand, self.pointwise and len(operands) > 1) for operand in operands]
         backend, operands = self._choose_backend(operands, options)
         dtype = self._common_dtype(operands)
         order = self._result_order(self._tensors(operands, options))
@@ -137,14 +137,14 @@ class Primitive:
             self._record(result, operands, options | dict(zip(self.extras, extras)))
         return (result, *extras) if self.extras else result
 
-    def _checked(self, operand: Any) -> Any:
+    def _checked(self, operand: Any, may_be_number: bool) -> Any:
         if isinstance(operand, Tensor) or (operand is None and not self.pointwise):
             return operand
-        if self.pointwise and (number := as_number(operand)) is not None:
+        if may_be_number and (number := as_number(operand)) is not None:
             if isinstance(number, int) and not -(2**63) <= number < 2**64:
                 raise OverflowError(f"{self.name}: the integer {number} does not fit in 64 bits")
             return number
-        wanted = "a Tensor or a number" if self.pointwise else "a Tensor"
+        wanted = "a Tensor or a number" if may_be_number else "a Tensor"
         raise TypeError(f"{self.name}: needs {wanted}, got {type(operand).__name__}")
 
     def _tensors(self, operands: list[Any], options: Options) -> list[Tensor]:
@@ -215,7 +215,8 @@ class Primitive:
     def _record(self, result: Tensor, operands: Sequence[Any], options: Options) -> None:
         if not self.rules or not result._dtype._differentiable:
             return
-        edges, saved, needed, joint = [], [], False, self.joint
+        saved: list[Any] = []
+        edges, needed, joint = [], False, self.joint
         for position, operand in enumerate(operands):
             edge = None
             if isinstance(operand, Tensor):
@@ -232,7 +233,7 @@ class Primitive:
             result._node = node = OpNode.__new__(OpNode)  # Node.__init__ written out: this runs for every op
             node.op, node.edges, node.hooks, node.number = self, edges, None, next_number()
             node.shape, node.dtype, node.backend = result._shape, result._dtype, result._backend
-            node.saved = [self.rules[0].capture(operands, options, result)] if joint else saved  # type: ignore[union-attr]
+            node.saved = [self.rules[0].capture(operands, options, result)] if joint else saved
 
 
 class ViewPrimitive(Primitive):

@@ -1,1 +1,1 @@
-"""The tensor, its storage and the tape. Nothing here knows any single op: it calls the methods that ``ops`` attaches."""
+"""The tensor, its storage and the tape. They know no single op, and call the methods that ``ops`` attaches."""

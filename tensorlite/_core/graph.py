@@ -171,7 +171,9 @@ class Saved:
 
     def __init__(self, tensor: Tensor, output: int | None = None) -> None:
         if tensor._counter is INFERENCE_COUNTER:
-            raise RuntimeError("inference tensors cannot be saved for backward; clone them outside inference_mode first")
+            raise RuntimeError(
+                "inference tensors cannot be saved for backward; clone them outside inference_mode first"
+            )
         self.tensor = tensor if output is None else tensor._alias()
         self.version = 0 if tensor._counter is None else tensor._counter[0]
         self.output = output

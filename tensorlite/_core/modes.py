@@ -52,7 +52,7 @@ class _Mode:
             return cls()(args[0])
         return super().__new__(cls)
 
-    def __init__(self, grad_enabled: bool, inference: bool | None = None) -> None:
+    def __init__(self, grad_enabled: bool = True, inference: bool | None = None) -> None:
         self._wanted = grad_enabled, inference
         self._outer: list[tuple[bool, bool]] = []
 

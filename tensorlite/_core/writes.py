@@ -67,7 +67,9 @@ def check_writable(op: str, target: Tensor, recording: bool) -> None:
         view = target._view
         if type((target if view is None else view.base)._node) is Leaf:
             what = "a leaf tensor" if view is None else "a view of a leaf tensor"
-            raise RuntimeError(f"{op}: {what} that requires grad is being used in an in-place operation. Use no_grad().")
+            raise RuntimeError(
+                f"{op}: {what} that requires grad is being used in an in-place operation. Use no_grad()."
+            )
         if view is not None and view.untracked:
             raise RuntimeError(f"{op}: a view {view.untracked} cannot be changed in place while recording; clone() it")
         target._check_base_unchanged(op)

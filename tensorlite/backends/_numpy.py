@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ._backend import Array, Backend
+from ._backend import Array, Backend, Kernel
 from ._kernels.reduction import SHORT_SUM
 
 
@@ -27,7 +27,7 @@ def _sum(backend: Backend, x: Array, *, dims: tuple[int, ...], keepdim: bool = F
     # NumPy adds pairwise along the innermost run of memory, and one by one along any other.
     pairwise = x.flags.c_contiguous and len(dims) == x.ndim - min(dims, default=0)
     if pairwise or math.prod([x.shape[dim] for dim in dims]) <= SHORT_SUM:
-        return np.add.reduce(x, dims, x.dtype, None, keepdim)
+        return np.add.reduce(x, dims, x.dtype, None, keepdim)  # type: ignore[call-overload]
     return NotImplemented
 
 
@@ -41,7 +41,7 @@ def _make_complex(backend: Backend, real: Array, imag: Array) -> Array:
     return result
 
 
-KERNELS = {
+KERNELS: dict[str, Kernel] = {
     "gather": _gather,
     "scatter": _scatter,
     "sum": _sum,

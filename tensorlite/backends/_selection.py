@@ -58,7 +58,7 @@ def resolve(choice: Any) -> Backend:
             _registry[choice] = plugins[choice].load()
         found = _registry[choice]
         found = found() if callable(found) else found
-        choice = _registry[choice] = found if isinstance(found, Backend) else Backend(choice, found)
+        _registry[choice] = choice = found if isinstance(found, Backend) else Backend(choice, found)
     elif not isinstance(choice, Backend):
         if id(choice) not in _by_namespace:
             _by_namespace[id(choice)] = Backend(getattr(choice, "__name__", type(choice).__name__), choice)

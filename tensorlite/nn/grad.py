@@ -4,6 +4,14 @@ from ..ops import _norm
 from ..ops._conv import conv1d_input, conv1d_weight, conv2d_input, conv2d_weight, conv3d_input, conv3d_weight
 from ..ops._export import checked as _checked
 
-__all__ = ["batch_norm", "conv1d_input", "conv1d_weight", "conv2d_input", "conv2d_weight", "conv3d_input", "conv3d_weight"]
+__all__ = [
+    "batch_norm",
+    "conv1d_input",
+    "conv1d_weight",
+    "conv2d_input",
+    "conv2d_weight",
+    "conv3d_input",
+    "conv3d_weight",
+]
 
 batch_norm = _checked(_norm.batch_norm_grad, "batch_norm")

@@ -17,7 +17,9 @@ Binary = Callable[[Tensor, Operand], Tensor]
 
 
 def _standard(name: str, standard_name: str, **traits: Any) -> Primitive:
-    return Primitive(lambda backend, *arrays: getattr(backend.xp, standard_name)(*arrays), name, pointwise=True, **traits)
+    return Primitive(
+        lambda backend, *arrays: getattr(backend.xp, standard_name)(*arrays), name, pointwise=True, **traits
+    )
 
 
 def _comparison(name: str, standard_name: str, symbol: str, kinds: str = "buif") -> Binary:

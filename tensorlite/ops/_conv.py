@@ -19,7 +19,9 @@ _input_grad = Primitive(_kernels.conv_input_grad, kinds="uifc", channels_last=Tr
 _weight_grad = Primitive(_kernels.conv_weight_grad, kinds="uifc")
 
 _conv.gradients(
-    lambda grad, weight, x_shape, window, groups: _input_grad(grad, c(weight), shape=x_shape, window=window, groups=groups),
+    lambda grad, weight, x_shape, window, groups: _input_grad(
+        grad, c(weight), shape=x_shape, window=window, groups=groups
+    ),
     lambda grad, x, window, groups: _weight_grad(c(x), grad, window=window, groups=groups),
     lambda grad: grad.sum((0, *range(2, grad.ndim))),
 )
@@ -28,7 +30,9 @@ _input_grad.gradients(
     lambda outer, grad, window, groups: _weight_grad(outer, c(grad), window=window, groups=groups),
 )
 _weight_grad.gradients(
-    lambda outer, grad, x_shape, window, groups: _input_grad(c(grad), outer, shape=x_shape, window=window, groups=groups),
+    lambda outer, grad, x_shape, window, groups: _input_grad(
+        c(grad), outer, shape=x_shape, window=window, groups=groups
+    ),
     lambda outer, x, window, groups: _conv(c(x), outer, None, window=window, groups=groups),
 )
 
@@ -46,7 +50,9 @@ def check_rank(op: str, shape: Shape, rank: int) -> None:
         raise RuntimeError(f"{op}: needs a {rank + 1}-D (unbatched) or {rank + 2}-D (batched) input, got shape {shape}")
 
 
-def _window(op: str, rank: int, input: Shape, weight: Shape, stride: Any, padding: Any, dilation: Any, groups: int) -> Window:
+def _window(
+    op: str, rank: int, input: Shape, weight: Shape, stride: Any, padding: Any, dilation: Any, groups: int
+) -> Window:
     """Check the shapes and the arguments of a convolution."""
     check_rank(op, input, rank)
     if len(weight) != rank + 2 or 0 in (weight[0], *weight[2:]):
@@ -112,7 +118,9 @@ def _define(rank: int) -> tuple[Callable[..., Tensor], ...]:
     ) -> Tensor:
         window = _window(op, rank, input._shape, weight._shape, stride, padding, dilation, groups)
         if bias is not None and bias._shape != weight._shape[:1]:
-            raise RuntimeError(f"{op}: weight {weight._shape} needs a bias of shape {weight._shape[:1]}, got {bias._shape}")
+            raise RuntimeError(
+                f"{op}: weight {weight._shape} needs a bias of shape {weight._shape[:1]}, got {bias._shape}"
+            )
         return batched(rank, lambda x: _conv(x, weight, bias, window=window, groups=groups), input)
 
     def input_grad(
@@ -128,7 +136,9 @@ def _define(rank: int) -> tuple[Callable[..., Tensor], ...]:
         window = _window(f"{op}_input", rank, shape, weight._shape, stride, padding, dilation, groups)
         _check_grad(f"{op}_input", grad_output, shape, weight._shape[0], window)
         shape = (1, *shape)[-rank - 2 :]
-        return batched(rank, lambda grad: _input_grad(grad, weight, shape=shape, window=window, groups=groups), grad_output)
+        return batched(
+            rank, lambda grad: _input_grad(grad, weight, shape=shape, window=window, groups=groups), grad_output
+        )
 
     def weight_grad(
         input: Tensor,

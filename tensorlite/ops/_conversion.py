@@ -147,8 +147,8 @@ def type_as(input: Tensor, other: Tensor) -> Tensor:
 
 
 def _shorthand(name: str, dtype: DType) -> None:
-    def convert(input: Tensor) -> Tensor:
-        return input if input._dtype is dtype else _convert(input, dtype=dtype)
+    def convert(input: Tensor, *, memory_format: _device.memory_format | None = None) -> Tensor:
+        return to(input, dtype=dtype, memory_format=memory_format)
 
     method()(named(name, f"Return ``to({dtype})``.", convert))
 

@@ -97,7 +97,11 @@ def __init__(input: Tensor, *args: Any, device: Any = None) -> None:
     """``Tensor(2, 3)`` is uninitialised, and ``Tensor([2, 3])`` holds those values. Both have the default dtype."""
     if len(args) == 1 and isinstance(args[0], Tensor):
         source = args[0].view(args[0]._shape)
-    elif len(args) == 1 and isinstance(args[0], list | tuple | range | _host.ARRAY_TYPE) and type(args[0]) is not _shapes.Size:
+    elif (
+        len(args) == 1
+        and isinstance(args[0], list | tuple | range | _host.ARRAY_TYPE)
+        and type(args[0]) is not _shapes.Size
+    ):
         source = as_tensor(args[0], _dtypes.get_default_dtype(), device)
     else:
         source = empty(*args or (0,), device=device)
@@ -109,7 +113,11 @@ def _family(name: str, what: str, maker: Maker) -> Callable[..., Tensor]:
     """Publish ``name``, ``name_like`` and ``Tensor.new_name``."""
 
     def create(
-        *sizes: Ints, size: Ints | None = None, dtype: DType | None = None, device: Any = None, requires_grad: bool = False
+        *sizes: Ints,
+        size: Ints | None = None,
+        dtype: DType | None = None,
+        device: Any = None,
+        requires_grad: bool = False,
     ) -> Tensor:
         if not sizes and size is None:
             raise TypeError(f"{name}: needs a size")
@@ -142,7 +150,9 @@ def _family(name: str, what: str, maker: Maker) -> Callable[..., Tensor]:
     return function()(named(name, f"Return {what}.", create))
 
 
-empty = _family("empty", "uninitialised values", lambda b, shape, dtype: _kernels.empty(b, shape, b._native_dtype(dtype)))
+empty = _family(
+    "empty", "uninitialised values", lambda b, shape, dtype: _kernels.empty(b, shape, b._native_dtype(dtype))
+)
 zeros = _family("zeros", "zeros", lambda backend, shape, dtype: _kernels.full(backend, shape, 0, dtype))
 ones = _family("ones", "ones", lambda backend, shape, dtype: _kernels.full(backend, shape, 1, dtype))
 
@@ -195,7 +205,9 @@ def fill_(input: Tensor, value: Operand) -> Tensor:
         value = new_full(input, (), check_representable("fill_", value, input._dtype))
     elif value._shape:
         raise RuntimeError(f"fill_: needs a number or a 0-d tensor, got shape {value._shape}")
-    repeated = tuple(0 if size > 1 and not stride else slice(None) for size, stride in zip(input._shape, input._strides()))
+    repeated = tuple(
+        0 if size > 1 and not stride else slice(None) for size, stride in zip(input._shape, input._strides())
+    )
     writes.write("fill_", input[repeated] if 0 in repeated else input, value.to(input.device))
     return input
 
@@ -226,13 +238,19 @@ def arange(
 ) -> Tensor:
     """Return ``start, start + step, ...`` up to but not including ``end``. One argument is the end."""
     given = (0, start, step) if end is None else (start, end, step)
-    start, end, step = (each if type(each) is int else check_representable("arange", each, _dtypes.float64) for each in given)
+    start, end, step = (
+        each if type(each) is int else check_representable("arange", each, _dtypes.float64) for each in given
+    )
+    if dtype is _dtypes.int64 and math.isfinite(end - start):  # as in PyTorch, only here is the end truncated too
+        start, end, step = int(start), int(end), int(step)
     if not step or not math.isfinite(end - start) or (end - start) * step < 0:
         raise RuntimeError(f"arange: cannot get from {start} to {end} in steps of {step}")
     whole = all(isinstance(each, int) for each in (start, end, step))
     dtype = dtype or (_dtypes.int64 if whole else _dtypes.get_default_dtype())
     count = -((start - end) // step) if whole else math.ceil((end - start) / step)
-    values = _counting(count, dtype if whole else _dtypes.promote_types(dtype, _dtypes.float32), device)
+    if not dtype._differentiable:
+        start, step = int(start), int(step)
+    values = _counting(count, dtype, device)
     values = values if (start, step) == (0, 1) else values * step + start
     return values.to(dtype).requires_grad_(requires_grad)
 
@@ -245,6 +263,8 @@ def linspace(
     start, end = (check_representable("linspace", each, _dtypes.complex128) for each in (start, end))
     if operator.index(steps) < 0:
         raise RuntimeError(f"linspace: steps must not be negative, got {steps}")
+    if dtype is not None and not dtype._differentiable:
+        start, end = int(start), int(end)
     step = (end - start) / max(steps - 1, 1)
     places = _counting(steps, _dtypes.float32, device)
     # Each half counts from its own end, so that both ends are exact.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import math
+import re
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar, cast
@@ -13,6 +14,7 @@ from .. import _api, _dtypes
 from .._core import writes
 from .._core.modes import LOCAL
 from .._core.tensor import Tensor
+from .._device import OutOfMemoryError
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -114,6 +116,12 @@ def checked(definition: F, name: str | None = None, takes_out: bool = False) -> 
         except AttributeError:
             _check_types(name, definition, args, kwargs)
             raise
+        except MemoryError as error:
+            raise OutOfMemoryError(f"{name}: {error}") from None
+        except (RuntimeError, IndexError, ValueError, TypeError) as error:
+            if len(error.args) == 1 and isinstance(error.args[0], str):  # name the op that the user called, not a part
+                error.args = (re.sub(r"^\w+: ", f"{name}: ", error.args[0]),)
+            raise
 
     public.__name__ = public.__qualname__ = name
     return cast(F, public)
@@ -125,7 +133,7 @@ def _check_types(op: str, definition: Callable[..., Any], args: Any, kwargs: Any
     for name, value in signature.bind(*args, **kwargs).arguments.items():
         annotation = str(signature.parameters[name].annotation)
         kind = annotation.removesuffix(" | None")
-        if kind in wanted and not isinstance(value, wanted[kind]) and (value is not None or kind == annotation):  # type: ignore[arg-type]
+        if kind in wanted and not isinstance(value, wanted[kind]) and (value is not None or kind == annotation):
             needs = "a tensorlite dtype" if kind == "DType" else "a Tensor"
             raise TypeError(f"{op}: argument {name!r} must be {needs}, not {type(value).__name__}") from None
 

@@ -30,26 +30,28 @@ def bounds(index: Tensor) -> tuple[int, int]:
 def _check_bounds(op: str, index: Tensor, dim: int, size: int, error: type[Exception], wraps: bool = False) -> None:
     low, high = bounds(index)
     if low < (-size if wraps else 0) or high >= size:
-        raise error(f"{op}: index {high if high >= size else low} is out of bounds for dimension {dim} with size {size}")
+        raise error(
+            f"{op}: index {high if high >= size else low} is out of bounds for dimension {dim} with size {size}"
+        )
 
 
 @primitive(kinds="b", widens="")
 def _nonzero(backend: Backend, x: Array) -> Array:
-    return backend.xp.astype(backend.xp.stack(backend.xp.nonzero(x), axis=1), backend.xp.int64)
+    return backend.xp.astype(backend.xp.stack(backend.xp.nonzero(x)), backend.xp.int64)
 
 
 @export()
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """Return the indices of the elements that are not zero: one row each, or one tensor for each dimension."""
     found = _nonzero(input.to(_dtypes.bool_).reshape(input._shape or 1))
-    return found.unbind(1) if as_tuple else found[:, : input.ndim]
+    return found.unbind() if as_tuple else found[: input.ndim].t()
 
 
 class _Picked(NamedTuple):
     """``x[index]``, taken apart."""
 
     view: Tensor  # after the basic part, with the dimensions that tensors index moved to the front
-    index: tuple[Tensor, ...]
+    tensors: tuple[Tensor, ...]
     shape: Shape  # what the index tensors broadcast to
     place: int  # where those dimensions go in the result
 
@@ -171,7 +173,9 @@ def _assign(op: str, input: Tensor, index: Any, value: Any, accumulate: bool) ->
     if accumulate and not tensors:
         view.add_(value)
     else:
-        writes.write(op, view, value if value._shape and tensors else value.to(input.device), tensors or None, accumulate)
+        writes.write(
+            op, view, value if value._shape and tensors else value.to(input.device), tensors or None, accumulate
+        )
     return input
 
 
@@ -196,7 +200,9 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     return input.expand(shape)[mask.expand(shape)]
 
 
-def _checked_index(op: str, input: Tensor, dim: int, index: Tensor, error: type[Exception]) -> tuple[Tensor, int, Tensor]:
+def _checked_index(
+    op: str, input: Tensor, dim: int, index: Tensor, error: type[Exception]
+) -> tuple[Tensor, int, Tensor]:
     """Check ``index`` against ``dim``, and give a 0-d input or index one dimension."""
     dim = _shapes.wrap_dim(op, dim, len(input._shape))
     if index._dtype not in (_dtypes.int64, _dtypes.int32) and 0 not in index._shape:
@@ -252,13 +258,17 @@ def _scatter(op: str, input: Tensor, dim: int, index: Tensor, src: Any, accumula
 
 
 @method()
-def scatter_(input: Tensor, dim: int, index: Tensor, src: Operand | None = None, *, value: Number | None = None) -> Tensor:
+def scatter_(
+    input: Tensor, dim: int, index: Tensor, src: Operand | None = None, *, value: Number | None = None
+) -> Tensor:
     """Write along ``dim``: for ``dim=1``, ``input[i, index[i, j]] = src[i, j]``."""
     return _scatter("scatter", input, dim, index, value if src is None else src, False)
 
 
 @export()
-def scatter(input: Tensor, dim: int, index: Tensor, src: Operand | None = None, *, value: Number | None = None) -> Tensor:
+def scatter(
+    input: Tensor, dim: int, index: Tensor, src: Operand | None = None, *, value: Number | None = None
+) -> Tensor:
     """The out-of-place form of :meth:`scatter_`."""
     return scatter_(input.clone(), dim, index, src, value=value)
 
@@ -296,7 +306,9 @@ def index_add_(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha:
     target, dim, index = _slices("index_add", input, dim, index)
     wanted = _shapes.with_size(target._shape, dim, len(index))
     if (source._shape or (1,)) != wanted or source._dtype is not input._dtype:
-        raise RuntimeError(f"index_add: the source must be {input._dtype._name} of shape {wanted}, got {source._describe()}")
+        raise RuntimeError(
+            f"index_add: the source must be {input._dtype._name} of shape {wanted}, got {source._describe()}"
+        )
     scaled = source if alpha == 1 else source * source.new_full((), alpha)
     _assign("index_add", target, (slice(None),) * dim + (index,), scaled, True)
     return input
@@ -314,6 +326,8 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
         raise RuntimeError(f"one_hot: the labels must be int64, got {tensor._dtype}")
     count = bounds(tensor)[1] + 1 if num_classes == -1 else num_classes
     if count < 1:
-        raise RuntimeError(f"one_hot: needs at least one class, got num_classes={num_classes} and shape {tensor._shape}")
+        raise RuntimeError(
+            f"one_hot: needs at least one class, got num_classes={num_classes} and shape {tensor._shape}"
+        )
     _check_bounds("one_hot", tensor, tensor.ndim, count, RuntimeError)
     return (tensor.unsqueeze(-1) == arange(count, device=tensor.device)).to(_dtypes.int64)

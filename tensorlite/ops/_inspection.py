@@ -113,7 +113,9 @@ def storage_offset(input: Tensor) -> int:
 
 
 @method()
-def is_contiguous(input: Tensor, memory_format: _device.memory_format = _device.memory_format.contiguous_format) -> bool:
+def is_contiguous(
+    input: Tensor, memory_format: _device.memory_format = _device.memory_format.contiguous_format
+) -> bool:
     """Return whether the elements lie in the order of ``memory_format``, with no gaps."""
     if memory_format is _device.memory_format.contiguous_format:
         return input._is_row_major()

@@ -26,7 +26,7 @@ def _cat(backend: Backend, *arrays: Array, dim: int) -> Array:
     return backend.xp.concat(arrays, axis=dim)
 
 
-_cat.gradient(lambda grad, shapes, dim: split(grad, [shape[dim] for shape in shapes], dim))
+_cat.gradient(lambda grad, shapes, dim: grad.split([shape[dim] for shape in shapes], dim))
 
 
 def _check_sequence(op: str, tensors: Any) -> None:
@@ -54,7 +54,7 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     for position, x in enumerate(tensors):
         if len(x._shape) != len(shape) or _shapes.with_size(x._shape, dim) != _shapes.with_size(shape, dim):
             raise RuntimeError(
-                f"cat: sizes must match except in dimension {dim}, but got {shape} and, at position {position}, {x._shape}"
+                f"cat: sizes must match except in dimension {dim}, but got {shape} and, at {position}, {x._shape}"
             )
     return _cat(*tensors, dim=dim)
 

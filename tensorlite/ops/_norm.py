@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from .. import _dtypes
 from .._core import writes
 from .._core.modes import LOCAL, no_grad
@@ -14,9 +16,7 @@ from ._export import function
 Triple = tuple[Tensor, Tensor, Tensor]
 
 _moments = Primitive(_kernels.batch_moments, kinds="f", extras=("variance",))
-_fused_grads = Primitive(
-    _kernels.batch_norm_grad, kinds="f", extras=("weight_grad", "bias_grad"), channels_last=True
-)
+_fused_grads = Primitive(_kernels.batch_norm_grad, kinds="f", extras=("weight_grad", "bias_grad"), channels_last=True)
 
 
 @primitive("native_batch_norm", kinds="f", channels_last=True)
@@ -45,14 +45,16 @@ def _grads(grad: Tensor, x: Tensor, weight: Tensor | None, mean: Tensor, invstd:
 _normalise.gradient(_grads)
 
 
-def _in_working_precision(op: str, input: Tensor, **vectors: Tensor | None) -> list[Tensor | None]:
+def _in_working_precision(op: str, input: Tensor, **vectors: Tensor | None) -> list[Any]:
     """Check the per-channel tensors. Half precision works in float32, and may come with float32 parameters."""
     if input.ndim < 2:
         raise RuntimeError(f"{op}: the input must be (batch, channels, ...), got shape {input._shape}")
     check_kind(op, input._dtype, "f")
     dtype = _dtypes.promote_types(input._dtype, _dtypes.float32)
     for name, x in vectors.items():
-        if x is not None and (x._shape != input._shape[1:2] or x._dtype not in (input._dtype, dtype) or x.device is not input.device):
+        if x is not None and (
+            x._shape != input._shape[1:2] or x._dtype not in (input._dtype, dtype) or x.device is not input.device
+        ):
             raise RuntimeError(
                 f"{op}: for an input {input._describe()}, {name} should contain {input._shape[1]} elements "
                 f"of that dtype and device, but is {x._describe()}"
@@ -76,7 +78,7 @@ def native_batch_norm(
     training: bool,
     momentum: float,
     eps: float,
-) -> Triple:
+) -> tuple[Tensor, Tensor, Tensor]:
     """Normalise each channel. Returns the output, and the batch's mean and inverse deviation (empty in evaluation)."""
     op = "batch_norm"
     weight, bias, old_mean, old_variance = _in_working_precision(
@@ -91,7 +93,9 @@ def native_batch_norm(
         invstd = (variance + eps).rsqrt()
     else:
         mean, invstd = _running_statistics(op, old_mean, old_variance, eps)
-    output = _normalise(x, weight, bias, mean, invstd if count else x.new_ones(invstd._shape), training=training)
+    if not count:  # an empty batch has no statistics, and must leave no NaN in the gradients
+        mean, invstd = mean.new_zeros(mean._shape), mean.new_ones(mean._shape)
+    output = _normalise(x, weight, bias, mean, invstd, training=training and count > 0)
     if training and count and running_mean is not None and running_var is not None:
         for running in (running_mean, running_var):
             writes.check_writable(op, running, False)
@@ -138,7 +142,9 @@ def batch_norm_grad(
     """
     op = "grad.batch_norm"
     if grad_output._describe() != input._describe():
-        raise RuntimeError(f"{op}: grad_output must match the input, {input._describe()}, got {grad_output._describe()}")
+        raise RuntimeError(
+            f"{op}: grad_output must match the input, {input._describe()}, got {grad_output._describe()}"
+        )
     given = {"save_mean": save_mean, "save_invstd": save_invstd}
     given = given if training else {"running_mean": running_mean, "running_var": running_var}
     scale, mean, spread = _in_working_precision(op, input, weight=weight, **given)

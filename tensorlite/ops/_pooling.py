@@ -21,9 +21,6 @@ _max_pool_grad = Primitive(_kernels.max_pool_grad, kinds="f", tensors=("indices"
 _max_pool.gradients(lambda grad, indices, x_shape: _max_pool_grad(grad, indices=indices, image=x_shape[2:]))
 _max_pool_grad.gradients(lambda outer, indices: outer.flatten(2).gather(2, indices.flatten(2)).view(indices._shape))
 
-_sum_pool = Primitive(_kernels.sum_pool, kinds="uif", channels_last=True)
-_sum_pool.gradients(lambda grad, spans, x_shape: _sum_pool(grad, spans=tuple(map(_transposed, spans, x_shape[2:]))))
-
 
 @functools.lru_cache(64)
 def _transposed(spans: Spans, size: int) -> Spans:
@@ -34,8 +31,14 @@ def _transposed(spans: Spans, size: int) -> Spans:
     )
 
 
+_sum_pool = Primitive(_kernels.sum_pool, kinds="uif", channels_last=True)
+_sum_pool.gradients(lambda grad, spans, x_shape: _sum_pool(grad, spans=tuple(map(_transposed, spans, x_shape[2:]))))
+
+
 @functools.lru_cache(64)
-def _fixed_spans(size: int, taps: int, stride: int, padding: int, dilation: int, ceil_mode: bool) -> tuple[Spans, Shape]:
+def _fixed_spans(
+    size: int, taps: int, stride: int, padding: int, dilation: int, ceil_mode: bool
+) -> tuple[Spans, Shape]:
     """The spans of sliding windows, and the length of each with its padding."""
     reach = (taps - 1) * dilation + 1
     count = (size + 2 * padding - reach + (stride - 1 if ceil_mode else 0)) // stride + 1
@@ -51,15 +54,22 @@ def _check_input(op: str, rank: int, input: Tensor) -> None:
         raise RuntimeError(f"{op}: only the batch may be empty, got shape {input._shape}")
 
 
-def _sliding(op: str, rank: int, input: Tensor, size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool) -> Any:
+def _sliding(
+    op: str, rank: int, input: Tensor, size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
+) -> Any:
     _check_input(op, rank, input)
     sizes = per_dimension(op, "kernel_size", size, rank, 1)
     strides = sizes if stride is None or stride in ((), []) else per_dimension(op, "stride", stride, rank, 1)
-    paddings, dilations = per_dimension(op, "padding", padding, rank, 0), per_dimension(op, "dilation", dilation, rank, 1)
+    paddings, dilations = (
+        per_dimension(op, "padding", padding, rank, 0),
+        per_dimension(op, "dilation", dilation, rank, 1),
+    )
     if any(2 * each > taps for each, taps in zip(paddings, sizes)):
         raise RuntimeError(f"{op}: padding {paddings} must be at most half of the kernel size {sizes}")
     image = input._shape[-rank:]
-    spans, lengths = zip(*(_fixed_spans(*each, bool(ceil_mode)) for each in zip(image, sizes, strides, paddings, dilations)))
+    spans, lengths = zip(
+        *(_fixed_spans(*each, bool(ceil_mode)) for each in zip(image, sizes, strides, paddings, dilations))
+    )
     if not all(lengths):
         raise RuntimeError(f"{op}: the output would be empty: kernel size {sizes} does not fit in the image {image}")
     return spans, lengths
@@ -83,7 +93,9 @@ def _lengths(spans: Sequence[Spans]) -> list[Shape]:
 def _for_each_window(input: Tensor, values: Sequence[Shape]) -> Any:
     """The product of one value from each dimension: a number if it is the same for all windows."""
     return math.prod(
-        input.new_tensor(each).view((-1,) + (1,) * (len(values) - dim - 1)) if len(set(each)) > 1 else min(each, default=1)
+        input.new_tensor(each).view((-1,) + (1,) * (len(values) - dim - 1))
+        if len(set(each)) > 1
+        else min(each, default=1)
         for dim, each in enumerate(values)
     )
 
@@ -109,7 +121,9 @@ def _maximum(input: Tensor, spans: tuple[Spans, ...], return_indices: bool) -> A
 @in_float32
 def _average(input: Tensor, spans: tuple[Spans, ...], counts: Sequence[Shape]) -> Tensor:
     totals = batched(len(spans), lambda x: _sum_pool(x, spans=spans), input)
-    return totals.div(_for_each_window(input, counts), rounding_mode=None if input._dtype.is_floating_point else "trunc")
+    return totals.div(
+        _for_each_window(input, counts), rounding_mode=None if input._dtype.is_floating_point else "trunc"
+    )
 
 
 def _define(rank: int) -> list[Callable[..., Any]]:

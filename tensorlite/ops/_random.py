@@ -57,7 +57,9 @@ def _family(name: str, what: str, sampler: Sampler) -> None:
         if not sizes and size is None:
             raise TypeError(f"{name}: needs a size")
         shape = _shapes.as_shape(name, sizes if size is None else size)
-        return sampler(name, shape, dtype or _dtypes.get_default_dtype(), device, generator).requires_grad_(requires_grad)
+        return sampler(name, shape, dtype or _dtypes.get_default_dtype(), device, generator).requires_grad_(
+            requires_grad
+        )
 
     def sample_like(
         input: Tensor,
@@ -121,7 +123,11 @@ def normal(
     if not ((std >= 0).all() if isinstance(std, Tensor) else std.real >= 0):
         raise RuntimeError("normal: std must not be negative")
     if tensors:
-        size, dtype, device = _shapes.broadcast("normal", *(x._shape for x in tensors)), tensors[0]._dtype, tensors[0].device
+        size, dtype, device = (
+            _shapes.broadcast("normal", *(x._shape for x in tensors)),
+            tensors[0]._dtype,
+            tensors[0].device,
+        )
     noise = _normal("normal", _shapes.as_shape("normal", size), dtype or _dtypes.get_default_dtype(), device, generator)
     return (noise * std + mean).detach().requires_grad_(requires_grad)
 
@@ -180,7 +186,9 @@ def randint(
     if not isinstance(size, tuple | list):
         raise TypeError(f"randint: size must be a tuple of integers, got {size!r}")
     shape = _shapes.as_shape("randint", size)
-    return _integers("randint", shape, low, high, dtype or _dtypes.int64, device, generator).requires_grad_(requires_grad)
+    return _integers("randint", shape, low, high, dtype or _dtypes.int64, device, generator).requires_grad_(
+        requires_grad
+    )
 
 
 @function(out=False)
@@ -201,7 +209,9 @@ def randint_like(
 
 
 @method()
-def random_(input: Tensor, start: int | None = None, to: int | None = None, *, generator: Generator | None = None) -> Tensor:
+def random_(
+    input: Tensor, start: int | None = None, to: int | None = None, *, generator: Generator | None = None
+) -> Tensor:
     """Fill with integers from ``[start, to)``. One bound is the upper one; none means the dtype's whole range."""
     if to is None:
         start, to = 0, _exact_integers(input._dtype).stop if start is None else start

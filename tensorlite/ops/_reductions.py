@@ -74,7 +74,8 @@ def mean(input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype
     if not input._dtype._differentiable:
         raise RuntimeError(f"mean: needs a floating-point or complex dtype, got {input._dtype}. Use .float() first.")
     dims = reduced_dims("mean", input, dim)
-    return _sum(input, dims=dims, keepdim=keepdim) / _count(input, dims)
+    total, count = _sum(input, dims=dims, keepdim=keepdim), _count(input, dims)
+    return total / count if count else total + total.detach() / 0
 
 
 @export()
@@ -84,7 +85,7 @@ def prod(input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype:
     dims, x = reduced_dims("prod", input, dim), _accumulated(input, dtype)
     x = x.movedim(dims[0], 0) if len(dims) == 1 else x.reshape(-1)
     # Multiplying halves together has the right derivatives of every order at zeros, which result / x has not.
-    x = x.clone() if len(x) else x.new_ones(1, *x._shape[1:])
+    x = x.clone() if len(x) else sum(x, 0, True, dtype=x._dtype) + 1
     while (count := len(x)) > 1:
         halves = x[: count // 2] * x[count // 2 : count // 2 * 2]
         x = cat([halves, x[-1:]]) if count % 2 else halves
@@ -171,7 +172,7 @@ def logsumexp(input: Tensor, dim: Ints, keepdim: bool = False) -> Tensor:
     """Return ``log(sum(exp(input)))`` over ``dim`` without overflow."""
     x = input if input._dtype._differentiable else input.to(_dtypes.get_default_dtype())
     if 0 in x._shape:
-        return sum(x, dim, keepdim).log()
+        return sum(x, dim, keepdim) - math.inf
     peak = amax(x.detach().real, dim, True)
     peak = where(peak.isinf(), 0, peak)
     total = sum((x - peak).exp(), dim, keepdim).log()

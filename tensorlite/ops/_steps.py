@@ -18,7 +18,11 @@ def _step(kernel: Callable[..., Any], targets: Sequence[Tensor | None], grad: Te
     op, param = kernel.__name__, targets[0]
     assert param is not None
     for x in (*targets, grad):
-        if x is not None and (x._shape, x._dtype, x._backend.device) != (param._shape, param._dtype, param._backend.device):
+        if x is not None and (x._shape, x._dtype, x._backend.device) != (
+            param._shape,
+            param._dtype,
+            param._backend.device,
+        ):
             raise RuntimeError(f"{op}: the gradient and state must be {param._describe()}, but one is {x._describe()}")
         if x is not None and x is not grad:
             writes.check_writable(op, x, False)

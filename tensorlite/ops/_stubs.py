@@ -7,7 +7,7 @@ import re
 
 from ._export import FORMS, Form
 
-_HEADER = '''\
+_HEADER = """\
 # Generated from tensorlite/ops by `make stubs`. Do not edit.
 import builtins
 from collections.abc import Iterator, Sequence
@@ -21,7 +21,7 @@ from ._shapes import Ints, Size
 from .ops._selecting import ValuesAndIndices
 
 Operand = Tensor | Number
-'''
+"""
 
 
 def _annotation(text: object) -> str:
@@ -54,7 +54,9 @@ def stub() -> str:
     functions = [form for form in forms if form.kind == "function"]
     methods = [form for form in forms if form.kind != "function"]
     names = ["__all__ = [", *(f'    "{form.name}",' for form in functions), "]", ""]
-    return "\n".join([_HEADER, *names, "class TensorMethods:", *map(_declaration, methods), "", *map(_declaration, functions)])
+    return "\n".join(
+        [_HEADER, *names, "class TensorMethods:", *map(_declaration, methods), "", *map(_declaration, functions)]
+    )
 
 
 if __name__ == "__main__":

@@ -25,8 +25,6 @@ def _primitive(name: str, rule: Callable[..., Tensor], standard_name: str = "", 
 
 def _publish(op: Primitive, doc: str, *aliases: str) -> None:
     def definition(input: Tensor) -> Tensor:
-        if not isinstance(input, Tensor):
-            raise TypeError(f"{op.name}: argument 'input' must be a Tensor, not {type(input).__name__}")
         return op(input)
 
     export(*aliases, inplace=True)(named(op.name, f"Return {doc} of each element.", definition))

@@ -16,7 +16,7 @@ from .._shapes import Ints, Shape, Size
 from ._export import attribute, export, function, method, named
 
 _reshape = ViewPrimitive(lambda backend, x, *, shape: backend.xp.reshape(x, shape), "view")
-_reshape.gradients(lambda grad, x_shape: reshape(grad, x_shape))
+_reshape.gradients(lambda grad, x_shape: grad.reshape(x_shape))
 
 _permute = ViewPrimitive(lambda backend, x, *, dims: backend.xp.permute_dims(x, dims), "permute")
 _permute.gradients(lambda grad, dims: _permute(grad, dims=_shapes.inverse(dims)))
@@ -238,7 +238,10 @@ def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     """Return ``length`` slices along ``dim``, from ``start``."""
     if not input._shape:
         raise RuntimeError("narrow: cannot be applied to a 0-d tensor")
-    dim, (start, length) = _shapes.wrap_dim("narrow", dim, input.ndim), _shapes.as_ints("narrow", "bounds", (start, length))
+    dim, (start, length) = (
+        _shapes.wrap_dim("narrow", dim, input.ndim),
+        _shapes.as_ints("narrow", "bounds", (start, length)),
+    )
     size = input._shape[dim]
     if not -size <= start <= size:
         raise IndexError(f"narrow: start must be in [{-size}, {size}], got {start}")

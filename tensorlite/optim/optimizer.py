@@ -85,20 +85,26 @@ class Optimizer:
         sizes = [[len(group["params"]) for group in groups] for groups in (saved["param_groups"], self.param_groups)]
         if sizes[0] != sizes[1]:
             raise ValueError(f"load_state_dict: the saved groups have {sizes[0]} parameters, but ours have {sizes[1]}")
-        params = dict(zip((number for group in saved["param_groups"] for number in group["params"]), self._parameters()))
+        params = dict(
+            zip((number for group in saved["param_groups"] for number in group["params"]), self._parameters())
+        )
         self.state = defaultdict(dict)
         for key, state in saved["state"].items():
             if key in params:
                 key, state = params[key], {name: _moved(name, value, params[key]) for name, value in state.items()}
             self.state[key] = state
         self.param_groups = [
-            self.defaults | new | {"params": old["params"]} for old, new in zip(self.param_groups, saved["param_groups"])
+            self.defaults | new | {"params": old["params"]}
+            for old, new in zip(self.param_groups, saved["param_groups"])
         ]
 
     def __repr__(self) -> str:
         lines = [f"{type(self).__name__} ("]
         for number, group in enumerate(self.param_groups):
-            lines += [f"Parameter Group {number}", *(f"    {key}: {group[key]}" for key in sorted(group) if key != "params")]
+            lines += [
+                f"Parameter Group {number}",
+                *(f"    {key}: {group[key]}" for key in sorted(group) if key != "params"),
+            ]
         return "\n".join([*lines, ")"])
 
 

@@ -39,4 +39,6 @@ class ClassificationMeter:
         return self._right / (self.count or math.nan)
 
     def __repr__(self) -> str:
-        return f"ClassificationMeter(k={self.k}, count={self.count}, loss={self.loss:.4f}, accuracy={self.accuracy:.4f})"
+        return (
+            f"ClassificationMeter(k={self.k}, count={self.count}, loss={self.loss:.4f}, accuracy={self.accuracy:.4f})"
+        )

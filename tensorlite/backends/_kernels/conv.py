@@ -56,7 +56,9 @@ def conv(backend: Backend, x: Array, weight: Array, bias: Array | None, *, windo
     return result
 
 
-def conv_input_grad(backend: Backend, grad: Array, weight: Array, *, shape: Shape, window: Window, groups: int) -> Array:
+def conv_input_grad(
+    backend: Backend, grad: Array, weight: Array, *, shape: Shape, window: Window, groups: int
+) -> Array:
     if 0 in shape or 0 in grad.shape:
         return backend.xp.zeros(shape, dtype=grad.dtype)
     result = None
@@ -113,7 +115,9 @@ def _pieces(
 
 
 @kernel
-def conv_scratch(backend: Backend, channels: int, filters: int, padded: Shape, window: Window, groups: int, dtype: Any) -> int:
+def conv_scratch(
+    backend: Backend, channels: int, filters: int, padded: Shape, window: Window, groups: int, dtype: Any
+) -> int:
     """The most scratch bytes that a piece needs, in any direction, for each image of padded size ``padded``."""
     outputs = math.prod(window.positions(padded))
     columns = outputs * channels * math.prod(window.size)
@@ -159,7 +163,9 @@ def conv_piece(backend: Backend, x: Array, weight: Array, bias: Array | None, wi
 
 
 @kernel
-def conv_input_grad_piece(backend: Backend, grad: Array, weight: Array, image: Shape, window: Window, groups: int) -> Array:
+def conv_input_grad_piece(
+    backend: Backend, grad: Array, weight: Array, image: Shape, window: Window, groups: int
+) -> Array:
     xp, planes = backend.xp, (grad.shape[0], weight.shape[1] * groups)
     if 0 in image:
         return xp.zeros(planes + image, dtype=grad.dtype)

@@ -58,7 +58,9 @@ def assign(backend: Backend, target: Array, index: tuple[Any, ...], values: Arra
         xp = backend.xp
         positions = xp.reshape(xp.arange(math.prod(target.shape)), target.shape)[index]
         values = xp.reshape(xp.broadcast_to(values, positions.shape), (-1,))
-        return xp.reshape(replace(backend, xp.reshape(target, (-1,)), xp.reshape(positions, (-1,)), values), target.shape)
+        return xp.reshape(
+            replace(backend, xp.reshape(target, (-1,)), xp.reshape(positions, (-1,)), values), target.shape
+        )
     return target
 
 

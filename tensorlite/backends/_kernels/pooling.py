@@ -77,4 +77,6 @@ def max_pool_grad(backend: Backend, grad: Array, *, indices: Array, image: Shape
     xp, planes = backend.xp, grad.shape[:2]
     plane = xp.reshape(xp.arange(math.prod(planes), dtype=xp.int64), planes + (1,) * len(image))
     zeros = xp.zeros(math.prod(planes + image), dtype=grad.dtype)
-    return xp.reshape(indexing.scatter(backend, zeros, (plane * math.prod(image) + indices,), grad, True), planes + image)
+    return xp.reshape(
+        indexing.scatter(backend, zeros, (plane * math.prod(image) + indices,), grad, True), planes + image
+    )

@@ -59,7 +59,11 @@ _gate_by_size("optim", "sgd_step", "adam_step")
 def _matmul(backend: Backend, a: Array, b: Array, bias: Array | None = None) -> Any:
     # One large product is enough; many small ones must each fill some of a register tile.
     rows, (depth, columns) = a.shape[-2], b.shape[-2:]
-    if max(a.size * columns, b.size * rows) < _LEAST_PRODUCTS or rows * depth * columns < 512 or a.dtype not in _FLOATS:
+    if (
+        max(a.size * columns, b.size * rows) < _LEAST_PRODUCTS
+        or rows * depth * columns * 512 < _LEAST_PRODUCTS
+        or a.dtype not in _FLOATS
+    ):
         return NotImplemented
     return _compiled("products", "matmul")(a, b, bias) if a.size and b.size else NotImplemented
 
@@ -88,6 +92,10 @@ def _gate_conv(name: str, products: Callable[..., int]) -> None:
         return _compiled("conv", name)(x, other, *args)
 
 
-_gate_conv("conv_piece", lambda x, weight, bias, window, groups: len(x) * math.prod(window.output(x.shape[2:])) * weight.size)
+_gate_conv(
+    "conv_piece", lambda x, weight, bias, window, groups: len(x) * math.prod(window.output(x.shape[2:])) * weight.size
+)
 _gate_conv("conv_input_grad_piece", lambda grad, weight, *_: grad.size * weight[0].size)
-_gate_conv("conv_weight_grad_piece", lambda x, grad, window, groups: grad.size * x.shape[1] // groups * math.prod(window.size))
+_gate_conv(
+    "conv_weight_grad_piece", lambda x, grad, window, groups: grad.size * x.shape[1] // groups * math.prod(window.size)
+)

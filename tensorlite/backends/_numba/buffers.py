@@ -18,7 +18,7 @@ _MOST_IDLE = 1 << 30
 
 
 class _Lease(weakref.ref):
-    """Fires when the last array on a block is gone: every view, inside or outside the library, keeps the first alive."""
+    """Fires when the last array on a block is gone: every view of it, ours or not, keeps the first alive."""
 
     __slots__ = ("block",)
     block: memoryview

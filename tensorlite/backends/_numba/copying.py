@@ -81,7 +81,14 @@ def _transpose(
     for j in range(left, min(left + _TILE, columns), lanes(target)):
         for i in range(top, min(top + _TILE, rows), lanes(target)):
             transpose_tile(
-                target, to + i, advanced(target_rows, j), columns - j, source, at + j, advanced(source_rows, i), rows - i
+                target,
+                to + i,
+                advanced(target_rows, j),
+                columns - j,
+                source,
+                at + j,
+                advanced(source_rows, i),
+                rows - i,
             )
 
 
@@ -108,7 +115,10 @@ def _plan(shape: Shape, to: Shape, at: Shape) -> tuple[Any, ...] | None:
         return None
     rest = sorted((dim for dim in dims if dim not in down + across), key=lambda dim: abs(to[dim]))
     outer = np.array([(shape[dim], to[dim], at[dim]) for dim in rest], np.int64)
-    tables = [tuple(tuple(each[dim] for dim in run) for each in (shape, strides)) for run, strides in ((down, at), (across, to))]
+    tables = [
+        tuple(tuple(each[dim] for dim in run) for each in (shape, strides))
+        for run, strides in ((down, at), (across, to))
+    ]
     return outer, rows, columns, None if down is across else tables
 
 
@@ -121,7 +131,9 @@ def copy_into(target: Array, source: Array) -> Array:
     outer, rows, columns, tables = plan
     if tables is None:
         runs = target.size // rows
-        _copy_runs(items_for(rows) * items_for(runs, max(ITEM // rows, 1)), target, source, outer, len(outer), rows, runs)
+        _copy_runs(
+            items_for(rows) * items_for(runs, max(ITEM // rows, 1)), target, source, outer, len(outer), rows, runs
+        )
     else:
         items = target.size // (rows * columns) * items_for(rows, _TILE) * items_for(columns, _TILE)
         _transpose(items, target, source, outer, len(outer), offsets(*tables[0]), rows, offsets(*tables[1]), columns)

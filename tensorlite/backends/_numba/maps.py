@@ -91,7 +91,11 @@ def dropout(x: Array, *, p: float, key: Key) -> Any:
     stays_last = x.ndim > 2 and not x.flags.c_contiguous and x.strides[1] == x.itemsize
     places, channels = (math.prod(x.shape[2:]), x.shape[1]) if stays_last else (1, x.size)
     x = channels_last(x) if stays_last else dense(x)
-    out, keys, rows = buffers.empty(x.shape, x.dtype), np.array([*hash_salts(key), *HASH_MULTIPLIERS]), x.size // channels
+    out, keys, rows = (
+        buffers.empty(x.shape, x.dtype),
+        np.array([*hash_salts(key), *HASH_MULTIPLIERS]),
+        x.size // channels,
+    )
     items = items_for(channels) * items_for(rows, max(ITEM // channels, 1))
     _dropout(items, out, x, keys, keep_threshold(p), 1 / (1 - p), places, channels, rows)
     return channels_second(out) if stays_last else out

@@ -18,7 +18,15 @@ _STRIP = 16  # rows that are walked together: few enough for the prefetcher to f
 
 @parallel
 def _sum_columns(
-    item: int, a: Floats, a_shift: Floats, b: Floats, b_shift: Floats, sums: Doubles, rows: int, columns: int, block: int
+    item: int,
+    a: Floats,
+    a_shift: Floats,
+    b: Floats,
+    b_shift: Floats,
+    sums: Doubles,
+    rows: int,
+    columns: int,
+    block: int,
 ) -> None:
     """Add ``a - a_shift``, and its product with ``b - b_shift``, to this item's two rows of ``sums``."""
     stop = min((item + 1) * block, rows)
@@ -73,7 +81,12 @@ def _scale_columns(
 
 
 def _scaled(
-    x: Array | None, mean: Array, scale: Array, shift: Array | None, other: Array | None = None, other_scale: Array = None
+    x: Array | None,
+    mean: Array,
+    scale: Array,
+    shift: Array | None,
+    other: Array | None = None,
+    other_scale: Array = None,
 ) -> Array:
     like = other if x is None else x
     assert like is not None

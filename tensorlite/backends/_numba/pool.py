@@ -7,6 +7,7 @@ pool taken does its own items alone. The whole exchange is in compiled code, so 
 from __future__ import annotations
 
 import atexit
+import contextlib
 import ctypes
 import os
 import threading
@@ -46,7 +47,9 @@ def _add(call: Call) -> Any:
 
 @instruction(lambda shared, place, old, new: types.boolean)
 def _swap(call: Call) -> Any:
-    return call.builder.extract_value(call.builder.cmpxchg(_slot(call), call.arg(2), call.arg(3), "acq_rel", "acquire"), 1)
+    return call.builder.extract_value(
+        call.builder.cmpxchg(_slot(call), call.arg(2), call.arg(3), "acq_rel", "acquire"), 1
+    )
 
 
 @instruction(lambda *code_and_arguments: types.none)
@@ -109,7 +112,9 @@ class _Pool:
         self.shared = np.zeros(_SIZE, np.int64)
         self.launch, self.serve = _Entry(_launch.address(8)), _Entry(_serve.address(8))
         self.alarms = [threading.Lock() for _ in range(size - 1)]  # a worker sleeps until its lock is released
-        self.workers = [threading.Thread(target=self.work, args=[each], name="tensorlite", daemon=True) for each in self.alarms]
+        self.workers = [
+            threading.Thread(target=self.work, args=[each], name="tensorlite", daemon=True) for each in self.alarms
+        ]
         for worker in self.workers:
             worker.start()
 
@@ -120,10 +125,8 @@ class _Pool:
     def wake(self) -> None:
         for alarm in self.alarms:
             if alarm.locked():
-                try:
+                with contextlib.suppress(RuntimeError):  # another caller was quicker
                     alarm.release()
-                except RuntimeError:  # another caller was quicker
-                    pass
 
     def close(self) -> None:
         self.shared[_CLOSED] = 1

@@ -1,4 +1,4 @@
-"""Pooling on channels-last images, with vectors across the channels. Fewer than three dimensions are padded to three."""
+"""Pooling on channels-last images, with vectors across the channels. Every image counts as three-dimensional."""
 
 from __future__ import annotations
 

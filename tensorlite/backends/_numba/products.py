@@ -89,14 +89,16 @@ def _lanewise(
     depth: int,
     count: int,
 ) -> None:
-    """Like ``_tiles``, but each column has a left operand of its own, next to its neighbour's: depthwise convolution."""
+    """Like ``_tiles``, but each column has its own left operand, next to its neighbour's: depthwise convolution."""
     for start in range(0, depth, _DEPTH_BLOCK):
         for row in range(rows):
             for column in range(0, count, lanes(out)):
                 left = count - column
                 sums = load(bias, column, left) if biased and start == 0 else zeros(out)
                 for k in range(start, min(start + _DEPTH_BLOCK, depth)):
-                    sums = fma(load(a, a_rows[row] + a_depth[k] + column, left), load(b, b_depth[k] + column, left), sums)
+                    sums = fma(
+                        load(a, a_rows[row] + a_depth[k] + column, left), load(b, b_depth[k] + column, left), sums
+                    )
                 _finish(out, out_rows[row] + column, left, sums, start == 0)
 
 
@@ -166,10 +168,10 @@ def _panels(b: Array, batch_dims: int, width: int) -> tuple[Array, int]:
 
 
 def contract(out: Array, a: Array, b: Array, bias: Array | None, batch_dims: int) -> None:
-    """Fill ``out`` (batch..., rows..., columns) from ``a`` (batch..., rows..., depth...) and ``b`` (batch..., depth..., columns).
+    """``out[batch, rows, column] = sum of a[batch, rows, depth] * b[batch, depth, column] + bias[batch, column]``
 
-    ``bias`` is (batch..., columns). Columns must be adjacent in ``out`` and ``bias``; any other strides will do,
-    and a batch dimension of ``b`` may be 1.
+    Batch, rows and depth may each be several dimensions. Columns must be adjacent in ``out`` and ``bias``; any other
+    strides will do, and a batch dimension of ``b`` may be 1.
     """
     lanewise = batch_dims == 1 and out.shape[-1] == 1 < len(out) and a.strides[0] == out.strides[0] == out.itemsize
     if lanewise:  # one column for each of many neighbouring matrices: let the matrices be the columns

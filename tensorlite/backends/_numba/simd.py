@@ -56,7 +56,10 @@ class Call:
     def access(self, vector: Vector, pointer: Any, offset: Any, count: Any, value: Any = None) -> Any:
         """Load the first ``count`` lanes, or store those of ``value``. No memory beyond them is touched."""
         builder, native = self.builder, self.context.get_value_type(vector)
-        address, align = builder.bitcast(builder.gep(pointer, [offset]), native.as_pointer()), vector.element.bitwidth // 8
+        address, align = (
+            builder.bitcast(builder.gep(pointer, [offset]), native.as_pointer()),
+            vector.element.bitwidth // 8,
+        )
         slot = cgutils.alloca_once(builder, native)
         with builder.if_else(builder.icmp_signed(">=", count, _I64(vector.lanes)), likely=True) as (whole, part):
             with whole:
@@ -68,7 +71,9 @@ class Call:
                 numbers = ir.VectorType(_I32, vector.lanes)(list(range(vector.lanes)))
                 mask = builder.icmp_signed("<", numbers, self.filled(builder.trunc(count, _I32), vector.lanes))
                 if value is None:
-                    loaded = self.llvm(f"masked.load.{_suffix(vector)}.p0", native, address, _I32(align), mask, native(None))
+                    loaded = self.llvm(
+                        f"masked.load.{_suffix(vector)}.p0", native, address, _I32(align), mask, native(None)
+                    )
                     builder.store(loaded, slot)
                 else:
                     self.llvm(f"masked.store.{_suffix(vector)}.p0", ir.VoidType(), value, address, _I32(align), mask)
@@ -79,7 +84,9 @@ def _suffix(vector: Vector) -> str:
     return f"v{vector.lanes}{'f' if isinstance(vector.element, types.Float) else 'i'}{vector.element.bitwidth}"
 
 
-def _register(function: Any, typer: Callable[..., Any], emit: Callable[[Call], Any], *patterns: tuple[Any, ...]) -> None:
+def _register(
+    function: Any, typer: Callable[..., Any], emit: Callable[[Call], Any], *patterns: tuple[Any, ...]
+) -> None:
     class Typing(templates.AbstractTemplate):
         key, prefer_literal = function, True
 

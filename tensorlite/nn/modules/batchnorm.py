@@ -65,7 +65,9 @@ class _BatchNorm(Module):
             momentum = 1 / (self.num_batches_tracked.item() + 1) if counting else 0.0
         frozen = self.training and not self.track_running_stats
         mean, variance = (None, None) if frozen else (self.running_mean, self.running_var)
-        output = F.batch_norm(input, mean, variance, self.weight, self.bias, self.training or mean is None, momentum, self.eps)
+        output = F.batch_norm(
+            input, mean, variance, self.weight, self.bias, self.training or mean is None, momentum, self.eps
+        )
         if counting:
             self.num_batches_tracked.add_(1)
         return output

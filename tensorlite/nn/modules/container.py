@@ -34,7 +34,9 @@ class _Indexed(Module):
         raise NotImplementedError
 
     def __getitem__(self, index: int | slice) -> Any:
-        return self._part(list(self._modules)[index]) if isinstance(index, slice) else self._modules[self._name_at(index)]
+        return (
+            self._part(list(self._modules)[index]) if isinstance(index, slice) else self._modules[self._name_at(index)]
+        )
 
     def __setitem__(self, index: int, module: Module) -> None:
         self.add_module(self._name_at(index), module)

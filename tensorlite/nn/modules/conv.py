@@ -35,11 +35,18 @@ class _ConvNd(_Weighted):
     ) -> None:
         super().__init__()
         name = type(self).__name__
-        self.in_channels, self.out_channels, self.groups, self.padding_mode = in_channels, out_channels, groups, padding_mode
+        self.in_channels, self.out_channels, self.groups, self.padding_mode = (
+            in_channels,
+            out_channels,
+            groups,
+            padding_mode,
+        )
         self.kernel_size, self.stride, self.dilation = map(self._each_dimension, (kernel_size, stride, dilation))
         self.padding = padding if isinstance(padding, str) else self._each_dimension(padding)
         if groups <= 0 or in_channels % groups or out_channels % groups:
-            raise ValueError(f"{name}: groups={groups} must be positive and divide {in_channels} and {out_channels} channels")
+            raise ValueError(
+                f"{name}: groups={groups} must be positive and divide {in_channels} and {out_channels} channels"
+            )
         if isinstance(padding, str) and padding != "valid" and (padding != "same" or max(self.stride) > 1):
             raise ValueError(f"{name}: padding must be integers, 'valid', or 'same' with stride 1; got {padding!r}")
         if padding_mode not in _PADDING_MODES:
@@ -62,7 +69,9 @@ class _ConvNd(_Weighted):
         return self._conv_forward(input, self.weight, self.bias)
 
     def extra_repr(self) -> str:
-        geometry = self._settings("kernel_size", "stride", padding=(0,) * self._rank, dilation=(1,) * self._rank, groups=1)
+        geometry = self._settings(
+            "kernel_size", "stride", padding=(0,) * self._rank, dilation=(1,) * self._rank, groups=1
+        )
         rest = ["bias=False" if self.bias is None else "", self._settings(padding_mode="zeros")]
         return ", ".join([f"{self.in_channels}, {self.out_channels}", geometry, *filter(None, rest)])
 

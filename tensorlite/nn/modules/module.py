@@ -92,7 +92,9 @@ class Module:
         if not name or "." in name:
             raise KeyError(f"a {what}'s name cannot be empty or contain '.', got {name!r}")
         if value is not None and not isinstance(value, wanted):
-            raise TypeError(f"cannot assign {type(value).__name__} as {what} {name!r}: it needs a {wanted.__name__} or None")
+            raise TypeError(
+                f"cannot assign {type(value).__name__} as {what} {name!r}: it needs a {wanted.__name__} or None"
+            )
         if name not in vars(self)[kind]:
             if replacing and (name in vars(self) or self._kind_of(name)):
                 delattr(self, name)
@@ -285,7 +287,9 @@ class Module:
 
     def _own_state(self) -> dict[str, Tensor]:
         members = {**self._parameters, **self._buffers}
-        return {name: x for name, x in members.items() if x is not None and name not in self._non_persistent_buffers_set}
+        return {
+            name: x for name, x in members.items() if x is not None and name not in self._non_persistent_buffers_set
+        }
 
     def state_dict(self, destination: Any = None, prefix: str = "", keep_vars: bool = False) -> dict[str, Any]:
         """Return the parameters and persistent buffers by dotted path. They share this module's memory."""
@@ -296,7 +300,9 @@ class Module:
                 child.state_dict(destination=destination, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
         return destination
 
-    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> _IncompatibleKeys:
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
+    ) -> _IncompatibleKeys:
         """Copy in the values of a ``state_dict``, or with ``assign`` take its tensors. An error changes nothing."""
         if not isinstance(state_dict, Mapping):
             raise TypeError(f"load_state_dict: needs a dict, got {type(state_dict).__name__}")
@@ -349,7 +355,7 @@ class Module:
         return RemovableHandle(self._hooks, Hook("before backward", hook), prepend)
 
     def register_full_backward_hook(self, hook: Callable[..., Any], prepend: bool = False) -> RemovableHandle:
-        """Call ``hook(module, grad_input, grad_output)`` when the inputs' gradients are known. It may return new ones."""
+        """Call ``hook(module, grad_input, grad_output)`` after the module's backward. It may return new ones."""
         return RemovableHandle(self._hooks, Hook("after backward", hook), prepend)
 
     # Printing
@@ -359,7 +365,10 @@ class Module:
         return ""
 
     def __repr__(self) -> str:
-        own, children = self.extra_repr().splitlines(), [f"({name}): {child!r}" for name, child in self._modules.items()]
+        own, children = (
+            self.extra_repr().splitlines(),
+            [f"({name}): {child!r}" for name, child in self._modules.items()],
+        )
         body = "\n".join(own + children)
         if children or len(own) > 1:
             body = "\n" + textwrap.indent(body, "  ") + "\n"

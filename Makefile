@@ -1,0 +1,29 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench stubs
+
+demo: .venv/installed-demo
+	$(BIN)/python -m tensorlite demo $(ARGS)
+
+test: .venv/installed-test
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 $(ARGS)
+
+lint: .venv/installed-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/installed-test
+	$(BIN)/python benchmarks/compare.py $(ARGS)
+
+stubs: .venv/installed-lint
+	$(BIN)/python -m tensorlite.ops._stubs > .venv/api.pyi && mv .venv/api.pyi tensorlite/_api.pyi
+
+.venv/installed-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	touch $@
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv

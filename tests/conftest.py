@@ -1,0 +1,23 @@
+import array_api_strict
+import pytest
+import torch
+
+import tensorlite as tl
+from tensorlite.backends import _numba
+
+torch.set_num_threads(1)  # test processes run side by side
+
+
+@pytest.fixture(params=["numba", "numpy", "strict"])
+def backend(request, monkeypatch):
+    """Runs a test on each backend. On numba, even the smallest inputs go to the compiled kernels."""
+    monkeypatch.setattr(_numba, "_LEAST_ELEMENTS", 1)
+    monkeypatch.setattr(_numba, "_LEAST_PRODUCTS", 1)
+    with tl.backend(array_api_strict if request.param == "strict" else request.param) as chosen:
+        yield chosen
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    tl.manual_seed(0)
+    torch.manual_seed(0)

@@ -1,0 +1,70 @@
+"""Moving values between tensorlite and PyTorch, and comparing them."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+import numpy as np
+import torch
+
+import tensorlite as tl
+
+TOLERANCE = {
+    "float16": 4e-3,
+    "bfloat16": 3e-2,
+    "float32": 2e-5,
+    "complex64": 2e-5,
+    "float64": 1e-10,
+    "complex128": 1e-10,
+}
+
+
+def dtype_name(x):
+    return str(x.dtype).rpartition(".")[2]
+
+
+def to_numpy(x):
+    x = x.detach().cpu()
+    return (x.float() if dtype_name(x) == "bfloat16" else x).numpy(force=True)
+
+
+def both(array, **options):
+    return tl.tensor(array, **options), torch.tensor(array, **options)
+
+
+def assert_same(ours, theirs, tolerance=None):
+    """Equal structure, shapes and dtypes, and values that are close relative to the largest."""
+    if isinstance(theirs, tuple | list):
+        assert len(ours) == len(theirs)
+        for pair in zip(ours, theirs):
+            assert_same(*pair, tolerance)
+    elif isinstance(theirs, torch.Tensor):
+        assert isinstance(ours, tl.Tensor)
+        assert (tuple(ours.shape), dtype_name(ours)) == (tuple(theirs.shape), dtype_name(theirs))
+        got, wanted = to_numpy(ours), to_numpy(theirs)
+        if dtype_name(theirs) in TOLERANCE:
+            tolerance = tolerance or TOLERANCE[dtype_name(theirs)]
+            scale = min(float(np.abs(wanted[np.isfinite(wanted)]).max(initial=1)), 1e3)
+            np.testing.assert_allclose(got, wanted, tolerance, tolerance * scale)
+        else:
+            np.testing.assert_array_equal(got, wanted)
+    else:
+        assert ours == theirs
+
+
+def python(program, **environment):
+    """Start a program in a fresh interpreter."""
+    command = [sys.executable, "-c", textwrap.dedent(program)]
+    return subprocess.Popen(
+        command, env=os.environ | environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    )
+
+
+def output_of(process):
+    try:
+        out, err = process.communicate(timeout=300)
+    finally:
+        process.kill()
+    assert process.returncode == 0, err
+    return out, err
