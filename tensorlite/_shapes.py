@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -77,7 +78,8 @@ def wrap_dims(op: str, dims: Any, ndim: int) -> tuple[int, ...]:
     return wrapped
 
 
-def broadcast(op: str, *shapes: Sequence[int]) -> Shape:
+@functools.lru_cache(256)
+def broadcast(op: str, *shapes: Shape) -> Shape:
     result = [1] * max(map(len, shapes), default=0)
     for shape in shapes:
         for dim, size in enumerate(shape, len(result) - len(shape)):
@@ -110,6 +112,7 @@ def channels_last_order(ndim: int) -> Order:
     return (0, *range(2, ndim), 1)
 
 
+@functools.lru_cache(256)
 def dense_strides(shape: Shape, order: Order | None = None) -> Shape:
     strides, step = [0] * len(shape), 1
     for dim in reversed(order or range(len(shape))):
@@ -118,6 +121,7 @@ def dense_strides(shape: Shape, order: Order | None = None) -> Shape:
     return tuple(strides)
 
 
+@functools.lru_cache(256)
 def is_dense(shape: Shape, strides: Shape, order: Order | None = None) -> bool:
     """Return whether the elements lie in ``order`` (row-major by default) with no gaps or repeats."""
     return 0 in shape or all(size == 1 or a == b for size, a, b in zip(shape, strides, dense_strides(shape, order)))
@@ -127,7 +131,8 @@ def memory_order(strides: Shape) -> Order:
     return tuple(sorted(range(len(strides)), key=lambda dim: -abs(strides[dim])))
 
 
-def pointwise_order(ndim: int, operands: Iterable[tuple[Shape, Shape]]) -> Order:
+@functools.lru_cache(256)
+def pointwise_order(ndim: int, operands: tuple[tuple[Shape, Shape], ...]) -> Order:
     """The layout of an elementwise result: of two dimensions, the first operand that has both says which is inner."""
     spans = [
         [0] * (ndim - len(shape)) + [abs(stride) * (size > 1) for size, stride in zip(shape, strides)]

@@ -13,6 +13,7 @@ def backend(request, monkeypatch):
     """Runs a test on each backend. On numba, even the smallest inputs go to the compiled kernels."""
     monkeypatch.setattr(_numba, "_LEAST_ELEMENTS", 1)
     monkeypatch.setattr(_numba, "_LEAST_PRODUCTS", 1)
+    monkeypatch.setattr(_numba.NUMBA, "_tuned_from", 1)
     with tl.backend(array_api_strict if request.param == "strict" else request.param) as chosen:
         yield chosen
 

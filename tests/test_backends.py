@@ -11,7 +11,7 @@ from reference import assert_same, both, output_of, python
 
 import tensorlite as tl
 import tensorlite.nn.functional as F
-from tensorlite._dispatch import intercept
+from tensorlite._dispatch import Pointwise, intercept
 from tensorlite.backends import Backend, _selection
 
 
@@ -166,7 +166,7 @@ def test_a_subclass_with_its_own_format_takes_ops_over():
             self.value, self._shape, self._array, self._plain = value, shape, None, None
 
         def _handle_op(self, op, operands, options):
-            assert op.pointwise
+            assert isinstance(op, Pointwise)
             return Constant(op(*(x.value if x is self else x for x in operands), **options), self._shape)
 
     result = (1 - Constant(tl.tensor(3.0), (10**9,))).exp()

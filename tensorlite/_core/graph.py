@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 from .._dtypes import dtype
 from .._shapes import Shape
 from ..backends._backend import Backend
-from .modes import INFERENCE_COUNTER, LOCAL
+from .modes import INFERENCE_COUNTER
 
 if TYPE_CHECKING:
     from .tensor import Tensor
 
 Edges = Sequence["Node | None"]
-next_number = itertools.count().__next__
+next_number = itertools.count(1).__next__  # one clock orders all nodes and all writes
 
 
 class RemovableHandle:
@@ -50,12 +50,12 @@ class Hooks:
 class Node:
     """One recorded step, with one output. ``tensor.grad_fn`` is a node."""
 
-    __slots__ = ("edges", "shape", "dtype", "backend", "number", "hooks", "saved", "__weakref__")
+    __slots__ = ("edges", "shape", "dtype", "backend", "number", "hooks", "saved", "saved_at", "__weakref__")
     returns_new_tensors = False  # whether a gradient that is not a view, nor the incoming one, belongs to nobody
 
     def __init__(self, edges: Edges, shape: Shape | None, dtype: dtype | None, backend: Backend) -> None:
         self.edges, self.shape, self.dtype, self.backend = edges, shape, dtype, backend
-        self.number = next_number()  # inputs are older than results, so this orders the backward pass
+        self.number = self.saved_at = next_number()  # inputs are older than results, so this orders the backward pass
         self.hooks: Hooks | None = None
         self.saved: Any = None
 
@@ -65,6 +65,20 @@ class Node:
 
     def release(self) -> None:
         """Drop what was saved for backward."""
+
+    def check_unchanged(self, *saved: Tensor) -> None:
+        for x in saved:
+            if x._counter is not None and x._counter[1] > self.saved_at:
+                raise RuntimeError(
+                    f"backward: a {x._dtype._name} tensor of shape {x._shape} that {self.name()} needs has been "
+                    "modified by an inplace operation. Use the out-of-place op, or clone() it first."
+                )
+
+    def as_output(self, saved: Tensor, index: int) -> Tensor:
+        """Give a saved output its node back, for differentiating the backward pass."""
+        output = saved._reader()
+        output._node = self.output(index)
+        return output
 
     def follow_result(self, home: Tensor) -> None:
         """An in-place op has moved this node's output into ``home``: if it was saved, watch it there."""
@@ -164,29 +178,6 @@ class Port(Node):
         return self.joint.next_functions
 
 
-class Saved:
-    """A tensor kept for backward, with its version then. A node's own output is kept without its node."""
-
-    __slots__ = ("tensor", "version", "output")
-
-    def __init__(self, tensor: Tensor, output: int | None = None) -> None:
-        if tensor._counter is INFERENCE_COUNTER:
-            raise RuntimeError(
-                "inference tensors cannot be saved for backward; clone them outside inference_mode first"
-            )
-        self.tensor = tensor if output is None else tensor._alias()
-        self.version = 0 if tensor._counter is None else tensor._counter[0]
-        self.output = output
-
-    def unpack(self, node: Node) -> Tensor:
-        tensor = self.tensor
-        if tensor._counter is not None and tensor._counter[0] != self.version:
-            raise RuntimeError(
-                f"backward: a {tensor._dtype._name} tensor of shape {tensor._shape} that {node.name()} needs has been "
-                f"modified by an inplace operation: it is at version {tensor._counter[0]}, and was saved at version "
-                f"{self.version}. Use the out-of-place op, or clone() it first."
-            )
-        if self.output is not None and LOCAL.state.recording:
-            tensor = tensor._alias()
-            tensor._node = node.output(self.output)
-        return tensor
+def check_savable(*tensors: Tensor | None) -> None:
+    if any(x is not None and x._counter is INFERENCE_COUNTER for x in tensors):
+        raise RuntimeError("inference tensors cannot be saved for backward; clone them outside inference_mode first")

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-INFERENCE_COUNTER = [0]  # the version counter of every tensor made in inference mode, which marks it as such
+INFERENCE_COUNTER = [0, 0]  # the version counter of every tensor made in inference mode, which marks it as such
 
 
 class ThreadState:

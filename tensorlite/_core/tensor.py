@@ -53,7 +53,7 @@ class Tensor(TensorMethods):
     _dtype: _dtypes.dtype
     _backend: Backend
     _storage: Storage | None
-    _counter: list[int] | None  # autograd's version, shared with views; made when first needed
+    _counter: list[int] | None  # autograd's version and the time of the last write; made when first needed
     _node: Node | None  # None exactly when no gradient is required. For a view, use _current_node
     _view: View | None
 
@@ -133,7 +133,7 @@ class Tensor(TensorMethods):
 
     def _ensure_counter(self) -> list[int]:
         if self._counter is None:
-            self._counter = [0]
+            self._counter = [0, 0]
         return self._counter
 
     def _owns_memory(self) -> bool:
@@ -160,6 +160,16 @@ class Tensor(TensorMethods):
         alias._counter = self._counter or self._ensure_counter()
         alias._node = alias._view = None
         return alias
+
+    def _reader(self) -> Tensor:
+        """An alias that will only be read, and so lets a lone tensor keep its memory to itself."""
+        if self._storage is not None:
+            return self._alias()
+        reader = _new(Tensor)
+        reader._array, reader._plain, reader._shape, reader._dtype = self._array, self._plain, self._shape, self._dtype
+        reader._backend, reader._counter = self._backend, self._counter or self._ensure_counter()
+        reader._storage = reader._node = reader._view = None
+        return reader
 
     def _geometry(self) -> tuple[Shape, int]:
         """The strides and the offset into the storage that users see, in elements."""
@@ -193,7 +203,7 @@ class Tensor(TensorMethods):
         """The order of the dimensions in memory, or None if it is that of a row-major tensor."""
         if self._is_row_major():
             return None
-        order = _shapes.pointwise_order(len(self._shape), [(self._shape, self._strides())])
+        order = _shapes.pointwise_order(len(self._shape), ((self._shape, self._strides()),))
         return None if _shapes.is_dense(self._shape, _shapes.dense_strides(self._shape, order)) else order
 
     def _replace_with(self, other: Tensor) -> None:

@@ -16,7 +16,7 @@ from .. import _dtypes, _shapes
 from ..backends import _host, _kernels
 from ..backends._backend import Array, Backend
 from ..backends._selection import for_data
-from .graph import Edges, Leaf, Node, Saved
+from .graph import Edges, Leaf, Node, check_savable, next_number
 from .modes import INFERENCE_COUNTER, LOCAL
 from .storage import replay
 from .tensor import Tensor, wrap
@@ -34,12 +34,14 @@ class WriteNode(Node):
         self.op, self.indexed, self.accumulate = op, index is not None, accumulate
         self.steps = None if target._view is None else target._view.steps
         self.order = base._dense_order()  # the steps are views only of memory that is laid out like the base's
-        self.saved = [Saved(part) for part in index or ()]
+        self.saved = index or ()
+        check_savable(*self.saved)
 
     def backward(self, grad: Tensor, edges: Edges) -> Sequence[Any]:
         if self.saved is None:
             raise self.freed()
-        index = tuple(part.unpack(self) for part in self.saved) if self.indexed else ...
+        self.check_unchanged(*self.saved)
+        index = self.saved or ...
         value_grad = None if edges[1] is None else replay(self.steps, grad)[index]
         if edges[0] is not None and not self.accumulate:
             grad = grad._copy_in_order(self.order)
@@ -121,7 +123,8 @@ def write(op: str, target: Tensor, value: Tensor, index: Index | None = None, ac
 
 
 def count_write(target: Tensor) -> None:
-    target._ensure_counter()[0] += 1
+    counter = target._ensure_counter()
+    counter[:] = counter[0] + 1, next_number()
     if target._storage is not None:
         target._storage.writes += 1
 

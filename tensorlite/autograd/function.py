@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._core import writes
-from .._core.graph import Bundle, Edges, Joint, Saved
+from .._core.graph import Bundle, Edges, Joint, check_savable
 from .._core.modes import LOCAL, no_grad
 from .._core.storage import View
 from .._core.tensor import Tensor
@@ -43,7 +43,9 @@ class FunctionCtx:
             return self._to_save
         if node.saved is None:
             raise node.freed()
-        return tuple(each and each.unpack(node) for each in node.saved)
+        node.check_unchanged(*(x for x, _ in node.saved if x is not None))
+        recording = LOCAL.state.recording
+        return tuple(node.as_output(x, index) if recording and index is not None else x for x, index in node.saved)
 
     def mark_dirty(self, *tensors: Tensor) -> None:
         """Declare the inputs that ``forward`` changed in place. It must return them too."""
@@ -162,7 +164,11 @@ def _record(function: type[Function], ctx: FunctionCtx, args: Sequence[Any], edg
                 result._view = View(base, None, result._version, base._epoch, "that a custom Function returned")
             if _position(output, args) is None:
                 recorded[id(output)] = index
-    node.saved = [None if tensor is None else Saved(tensor, recorded.get(id(tensor))) for tensor in ctx._to_save]
+    check_savable(*ctx._to_save)
+    # An output is kept without its node, or the two would keep each other alive.
+    node.saved = [
+        (x._alias(), recorded[id(x)]) if x is not None and id(x) in recorded else (x, None) for x in ctx._to_save
+    ]
     ctx._to_save = ctx._dirty = ctx._constant = ()
     ctx._node = weakref.ref(node)
     return results

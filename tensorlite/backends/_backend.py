@@ -37,6 +37,7 @@ class Backend:
         self._conv_engines = {"auto", "unrolled"}
         self._unconfigured = self
         self._tuned: dict[str, list[Kernel]] = {}
+        self._tuned_from = 0  # elementwise kernels are known to be portable below this many elements
         self._array_type = type(xp.empty(0))
         # Views of a strided array share its memory. Other arrays are never written, and their views are replayed.
         self._strided = self._array_type is _host.ARRAY_TYPE
@@ -59,6 +60,7 @@ class Backend:
 
         def add(function: K) -> K:
             self._tuned.setdefault(name, []).insert(0, function)
+            self._tuned_from = 0
             return function
 
         return add

@@ -5,15 +5,15 @@ from __future__ import annotations
 from .. import _shapes
 from .._core.generator import Generator, next_key
 from .._core.tensor import Tensor
-from .._dispatch import Primitive, check_kind
+from .._dispatch import Pointwise, Primitive, check_kind
 from .._dtypes import DType
 from ..backends import _kernels
 from ._arithmetic import conjugate
 from ._comparison import where
 from ._export import export, in_float32
 
-_relu = Primitive(_kernels.relu, kinds="uif", pointwise=True)
-_relu_grad = Primitive(_kernels.relu_grad, kinds="f", pointwise=True)
+_relu = Pointwise(_kernels.relu, kinds="uif")
+_relu_grad = Pointwise(_kernels.relu_grad, kinds="f")
 _relu.gradients(lambda grad, result: _relu_grad(grad, result))
 _relu_grad.gradients(lambda grad, y: _relu_grad(grad, y), lambda grad: grad.new_zeros(grad._shape))
 
@@ -24,8 +24,8 @@ def relu(input: Tensor) -> Tensor:
     return _relu(input)
 
 
-_sigmoid = Primitive(_kernels.sigmoid, pointwise=True, floats=True)
-_sigmoid_grad = Primitive(_kernels.sigmoid_grad, kinds="fc", pointwise=True)
+_sigmoid = Pointwise(_kernels.sigmoid, floats=True)
+_sigmoid_grad = Pointwise(_kernels.sigmoid_grad, kinds="fc")
 _sigmoid.gradients(lambda grad, result: _sigmoid_grad(grad, result))
 # In these rules `outer` is the gradient of the gradient, and `grad` the operand of that name.
 _sigmoid_grad.gradients(
@@ -40,8 +40,8 @@ def sigmoid(input: Tensor) -> Tensor:
     return _sigmoid(input)
 
 
-_tanh = Primitive(_kernels.tanh, pointwise=True, floats=True)
-_tanh_grad = Primitive(_kernels.tanh_grad, kinds="fc", pointwise=True)
+_tanh = Pointwise(_kernels.tanh, floats=True)
+_tanh_grad = Pointwise(_kernels.tanh_grad, kinds="fc")
 _tanh.gradients(lambda grad, result: _tanh_grad(grad, result))
 _tanh_grad.gradients(
     lambda outer, y: _tanh_grad(outer, conjugate(y)), lambda outer, grad, y: conjugate(-2 * outer * y) * grad

@@ -8,7 +8,7 @@ from typing import Any
 
 from .. import _dispatch, _dtypes
 from .._core.tensor import Tensor
-from .._dispatch import Operand, Primitive, primitive
+from .._dispatch import Operand, Pointwise, Primitive
 from .._dtypes import DType, Number
 from ..backends import _kernels
 from ..backends._backend import Array, Backend
@@ -33,7 +33,7 @@ def _scaled(op: str, input: Operand, other: Operand, alpha: Number) -> Operand:
     return (other.to(dtype) if isinstance(other, Tensor) else other) * alpha
 
 
-ADD = Primitive(_kernels.add, pointwise=True)
+ADD = Pointwise(_kernels.add)
 ADD.gradients(lambda grad: grad, lambda grad: grad)
 
 
@@ -43,7 +43,7 @@ def add(input: Operand, other: Operand, *, alpha: Number = 1) -> Tensor:
     return ADD(input, other if alpha == 1 else _scaled("add", input, other, alpha))
 
 
-_sub = Primitive(_kernels.subtract, "sub", kinds="uifc", pointwise=True)
+_sub = Pointwise(_kernels.subtract, "sub", kinds="uifc")
 _sub.gradients(lambda grad: grad, lambda grad: -grad)
 
 
@@ -55,8 +55,8 @@ def sub(input: Operand, other: Operand, *, alpha: Number = 1) -> Tensor:
     return _sub(input, other if alpha == 1 else _scaled("sub", input, other, alpha))
 
 
-MUL = Primitive(_kernels.multiply, "mul", pointwise=True)
-MUL.gradients(lambda grad, b: MUL(grad, conjugate(b)), lambda grad, a: MUL(grad, conjugate(a)))
+MUL = Pointwise(_kernels.multiply, "mul")
+MUL.gradients(lambda grad, b: grad * conjugate(b), lambda grad, a: grad * conjugate(a))
 
 
 @export("multiply", inplace=True)
@@ -65,7 +65,7 @@ def mul(input: Operand, other: Operand) -> Tensor:
     return MUL(input, other)
 
 
-DIV = Primitive(_kernels.divide, "div", pointwise=True, floats=True)
+DIV = Pointwise(_kernels.divide, "div", floats=True)
 DIV.gradients(lambda grad, b: grad / conjugate(b), lambda grad, a, b: -grad * conjugate(a / b / b))
 
 
@@ -78,19 +78,19 @@ def _check_divisor(op: str, backend: Backend, b: Array) -> None:
         raise RuntimeError(f"{op}: ZeroDivisionError: an integer divisor is zero")
 
 
-@primitive(kinds="uif", pointwise=True)
+@Pointwise.define(kinds="uif")
 def _floor_divide(backend: Backend, a: Array, b: Array) -> Array:
     _check_divisor("floor_divide", backend, b)
     return a // b
 
 
-@primitive(kinds="uif", pointwise=True)
+@Pointwise.define(kinds="uif")
 def _remainder(backend: Backend, a: Array, b: Array) -> Array:
     _check_divisor("remainder", backend, b)
     return a % b
 
 
-@primitive(kinds="uif", pointwise=True)
+@Pointwise.define(kinds="uif")
 def _fmod(backend: Backend, a: Array, b: Array) -> Array:
     xp = backend.xp
     if not _is_integer(backend, a):
@@ -143,7 +143,7 @@ def fmod(input: Operand, other: Operand) -> Tensor:
     return _fmod(input, other)
 
 
-@primitive(pointwise=True)
+@Pointwise.define()
 def _pow(backend: Backend, base: Array, exponent: Array) -> Array:
     xp = backend.xp
     if not _is_integer(backend, base):
@@ -180,7 +180,7 @@ def pow(input: Operand, exponent: Operand) -> Tensor:
 
 def _binary(name: str, *rules: Callable[..., Tensor], **traits: Any) -> Primitive:
     """A primitive for a function of the standard."""
-    op = Primitive(lambda backend, a, b: getattr(backend.xp, name)(a, b), name, kinds="buif", pointwise=True, **traits)
+    op = Pointwise(lambda backend, a, b: getattr(backend.xp, name)(a, b), name, kinds="buif", **traits)
     op.gradients(*rules)
     return op
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from .. import _dtypes, _shapes
 from .._core.tensor import Tensor
-from .._dispatch import Operand, Primitive, as_number, primitive
+from .._dispatch import Operand, Pointwise, Primitive, as_number
 from ..backends._backend import Array, Backend
 from ._creation import check_representable
 from ._export import export, function, named, special
@@ -17,9 +17,7 @@ Binary = Callable[[Tensor, Operand], Tensor]
 
 
 def _standard(name: str, standard_name: str, **traits: Any) -> Primitive:
-    return Primitive(
-        lambda backend, *arrays: getattr(backend.xp, standard_name)(*arrays), name, pointwise=True, **traits
-    )
+    return Pointwise(lambda backend, *arrays: getattr(backend.xp, standard_name)(*arrays), name, **traits)
 
 
 def _comparison(name: str, standard_name: str, symbol: str, kinds: str = "buif") -> Binary:
@@ -129,7 +127,7 @@ def equal(input: Tensor, other: Tensor) -> bool:
     return input._shape == other._shape and bool(eq(input, other).all())
 
 
-@primitive(pointwise=True, widens="", tensors=("condition",))
+@Pointwise.define(widens="", tensors=("condition",))
 def _where(backend: Backend, a: Array, b: Array, *, condition: Array) -> Array:
     return backend.xp.where(condition, a, b)
 

@@ -11,7 +11,7 @@ from .._core import writes
 from .._core.graph import Edges, Node
 from .._core.modes import LOCAL, no_grad
 from .._core.tensor import Tensor, wrap
-from .._dispatch import Primitive, as_number, primitive
+from .._dispatch import Pointwise, Primitive, as_number
 from .._dtypes import DType
 from ..backends import _host, _kernels
 from ..backends._backend import Array, Backend
@@ -22,7 +22,7 @@ from ._export import export, method, named, special
 _FORMATS = _device.memory_format
 
 
-@primitive("clone", pointwise=True, widens="")
+@Pointwise.define("clone", widens="")
 def _convert(backend: Backend, x: Array, *, dtype: DType) -> Array:
     converted = _kernels.cast(backend, x, dtype)
     return _kernels.clone(backend, x) if converted is x else converted

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from .. import _dtypes, _shapes
 from .._core import writes
 from .._core.tensor import Tensor
-from .._dispatch import Operand, Primitive, as_number, primitive
+from .._dispatch import Operand, Primitive, as_number
 from .._dtypes import Number
 from .._shapes import Shape
 from ..backends import _host, _kernels
@@ -35,7 +35,7 @@ def _check_bounds(op: str, index: Tensor, dim: int, size: int, error: type[Excep
         )
 
 
-@primitive(kinds="b", widens="")
+@Primitive.define(kinds="b", widens="")
 def _nonzero(backend: Backend, x: Array) -> Array:
     return backend.xp.astype(backend.xp.stack(backend.xp.nonzero(x)), backend.xp.int64)
 

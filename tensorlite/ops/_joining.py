@@ -11,7 +11,7 @@ from .. import _dtypes, _shapes
 from .._core.graph import Bundle, Edges, Joint
 from .._core.modes import LOCAL
 from .._core.tensor import Tensor
-from .._dispatch import primitive
+from .._dispatch import Primitive
 from .._dtypes import Number
 from .._shapes import Ints, Shape
 from ..backends import _kernels
@@ -21,7 +21,7 @@ from ._export import export, function, method, special
 from ._views import along
 
 
-@primitive(promotes=True, widens="")
+@Primitive.define(promotes=True, widens="")
 def _cat(backend: Backend, *arrays: Array, dim: int) -> Array:
     return backend.xp.concat(arrays, axis=dim)
 
@@ -146,7 +146,7 @@ def repeat(input: Tensor, *repeats: Ints) -> Tensor:
     return tiled._copy_in_order(None).view([count * size for count, size in pairs])
 
 
-@primitive(widens="")
+@Primitive.define(widens="")
 def _flip(backend: Backend, x: Array, *, dims: Shape) -> Array:
     return _kernels.copy(backend, backend.xp.flip(x, axis=dims) if dims else x)
 

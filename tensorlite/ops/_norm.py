@@ -8,7 +8,7 @@ from .. import _dtypes
 from .._core import writes
 from .._core.modes import LOCAL, no_grad
 from .._core.tensor import Tensor
-from .._dispatch import Primitive, check_kind, primitive
+from .._dispatch import Primitive, check_kind
 from ..backends import _kernels
 from ..backends._backend import Array, Backend
 from ._export import function
@@ -19,7 +19,7 @@ _moments = Primitive(_kernels.batch_moments, kinds="f", extras=("variance",))
 _fused_grads = Primitive(_kernels.batch_norm_grad, kinds="f", extras=("weight_grad", "bias_grad"), channels_last=True)
 
 
-@primitive("native_batch_norm", kinds="f", channels_last=True)
+@Primitive.define("native_batch_norm", kinds="f", channels_last=True)
 def _normalise(
     backend: Backend, x: Array, weight: Array, bias: Array, mean: Array, invstd: Array, *, training: bool
 ) -> Array:

@@ -6,15 +6,16 @@ import math
 
 from .. import _dtypes, _shapes
 from .._core.tensor import Tensor
-from .._dispatch import Primitive, primitive
+from .._dispatch import Primitive
 from .._dtypes import Number
 from ..backends import _kernels
 from ..backends._backend import Array, Backend
 from ._arithmetic import conjugate
 from ._export import export
+from ._reductions import SUM
 
 
-@primitive("matmul", kinds="uifc")
+@Primitive.define("matmul", kinds="uifc")
 def _product(backend: Backend, a: Array, b: Array, *, flip_a: bool, flip_b: bool) -> Array:
     """The flags transpose an operand, which spares the gradients their views."""
     return _kernels.matmul(backend, a.mT if flip_a else a, b.mT if flip_b else b)
@@ -146,7 +147,7 @@ _linear = Primitive(_kernels.linear, kinds="uifc")
 _linear.gradients(
     lambda grad, weight: _matmul("linear", grad, conjugate(weight)),
     lambda grad, x: _times(_as_rows(grad), _as_rows(conjugate(x)), True),
-    lambda grad: grad,
+    lambda grad: SUM(_as_rows(grad), dims=(0,)),
 )
 
 

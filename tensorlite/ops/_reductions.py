@@ -9,7 +9,7 @@ from typing import Any
 
 from .. import _dtypes, _shapes
 from .._core.tensor import Tensor
-from .._dispatch import Primitive, check_kind, primitive
+from .._dispatch import Primitive, check_kind
 from .._dtypes import DType
 from .._shapes import Ints, Shape
 from ..backends import _kernels
@@ -41,8 +41,8 @@ def _accumulated(input: Tensor, dtype: DType | None) -> Tensor:
     return input.to(dtype)
 
 
-_sum = Primitive(_kernels.sum, widens="f")
-_sum.gradients(lambda grad, x_shape, dims: _with_dims(grad, x_shape, dims).expand(x_shape))
+SUM = Primitive(_kernels.sum, widens="f")
+SUM.gradients(lambda grad, x_shape, dims: _with_dims(grad, x_shape, dims).expand(x_shape))
 
 
 @export()
@@ -50,7 +50,7 @@ def sum(input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype:
     """Return the sum over ``dim``. It stays accurate in float32 however long it is."""
     if dtype is _dtypes.bool_:
         return sum(input.to(dtype), dim, keepdim).to(dtype)
-    return _sum(_accumulated(input, dtype), dims=reduced_dims("sum", input, dim), keepdim=keepdim)
+    return SUM(_accumulated(input, dtype), dims=reduced_dims("sum", input, dim), keepdim=keepdim)
 
 
 @method()
@@ -59,7 +59,7 @@ def sum_to_size(input: Tensor, *size: Ints) -> Tensor:
     shape = _shapes.as_ints("sum_to_size", "size", size)
     lead = len(input._shape) - len(shape)
     if lead >= 0 and input._shape[lead:] == shape:
-        return _sum(_accumulated(input, None), dims=tuple(range(lead))) if lead else input
+        return SUM(_accumulated(input, None), dims=tuple(range(lead))) if lead else input
     _shapes.check_broadcasts_to("sum_to_size", "the result", shape, input._shape)
     dims = (*range(lead), *(dim for dim, size in enumerate(shape, lead) if size == 1))
     return sum(input, dims).reshape(shape)
@@ -74,7 +74,7 @@ def mean(input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype
     if not input._dtype._differentiable:
         raise RuntimeError(f"mean: needs a floating-point or complex dtype, got {input._dtype}. Use .float() first.")
     dims = reduced_dims("mean", input, dim)
-    total, count = _sum(input, dims=dims, keepdim=keepdim), _count(input, dims)
+    total, count = SUM(input, dims=dims, keepdim=keepdim), _count(input, dims)
     return total / count if count else total + total.detach() / 0
 
 
@@ -103,7 +103,7 @@ def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     return _cumsum(x, dim=dim) if x._shape else x.clone()
 
 
-@primitive("amax", kinds="buif")
+@Primitive.define("amax", kinds="buif")
 def _extreme(backend: Backend, x: Array, *, dims: Shape, keepdim: bool, largest: bool) -> Array:
     return (backend.xp.max if largest else backend.xp.min)(x, axis=dims, keepdims=keepdim)
 
@@ -137,7 +137,7 @@ def amin(input: Tensor, dim: Ints | None = (), keepdim: bool = False) -> Tensor:
     return extreme("amin", input, dim, keepdim, False)
 
 
-@primitive("any", widens="")
+@Primitive.define("any", widens="")
 def _any_or_all(backend: Backend, x: Array, *, dims: Shape, keepdim: bool, every: bool) -> Array:
     return (backend.xp.all if every else backend.xp.any)(x, axis=dims, keepdims=keepdim)
 

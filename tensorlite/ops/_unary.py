@@ -9,7 +9,7 @@ from typing import Any
 
 from .. import _dtypes
 from .._core.tensor import Tensor
-from .._dispatch import Primitive, check_kind, primitive
+from .._dispatch import Pointwise, Primitive, check_kind
 from ..backends import _kernels
 from ..backends._backend import Array, Backend
 from ._arithmetic import conjugate as c
@@ -18,7 +18,7 @@ from ._export import export, function, in_float32, named
 
 
 def _primitive(name: str, rule: Callable[..., Tensor], standard_name: str = "", **traits: Any) -> Primitive:
-    op = Primitive(lambda backend, x: getattr(backend.xp, standard_name or name)(x), name, pointwise=True, **traits)
+    op = Pointwise(lambda backend, x: getattr(backend.xp, standard_name or name)(x), name, **traits)
     op.gradients(rule)
     return op
 
@@ -60,7 +60,7 @@ _publish(_primitive("abs", lambda grad, x: grad * x.sgn(), kinds="uifc"), "the a
 _publish(_primitive("square", lambda grad, x: grad * c(2 * x)), "the square")
 
 
-@primitive(pointwise=True, floats=True)
+@Pointwise.define(floats=True)
 def _rsqrt(backend: Backend, x: Array) -> Array:
     return backend.xp.reciprocal(backend.xp.sqrt(x))
 
@@ -73,7 +73,7 @@ def _flat(grad: Tensor) -> Tensor:
     return grad.new_zeros(grad._shape)
 
 
-@primitive(kinds="buif", pointwise=True)
+@Pointwise.define(kinds="buif")
 def _sign(backend: Backend, x: Array) -> Array:
     return backend.xp.where(backend.xp.isnan(x), 0, backend.xp.sign(x))
 
@@ -134,7 +134,7 @@ def conj(input: Tensor) -> Tensor:
     return _conj(input) if input._dtype.is_complex else input
 
 
-_complex = Primitive(_kernels.make_complex, "complex", kinds="f", pointwise=True)
+_complex = Pointwise(_kernels.make_complex, "complex", kinds="f")
 _complex.gradients(lambda grad: grad.real, lambda grad: grad.imag)
 
 

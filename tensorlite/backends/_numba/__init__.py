@@ -57,6 +57,8 @@ _gate_by_size("optim", "sgd_step", "adam_step")
 
 @NUMBA.kernel("matmul")
 def _matmul(backend: Backend, a: Array, b: Array, bias: Array | None = None) -> Any:
+    if a.size * b.size < _LEAST_PRODUCTS:
+        return NotImplemented
     # One large product is enough; many small ones must each fill some of a register tile.
     rows, (depth, columns) = a.shape[-2], b.shape[-2:]
     if (
@@ -65,7 +67,7 @@ def _matmul(backend: Backend, a: Array, b: Array, bias: Array | None = None) -> 
         or a.dtype not in _FLOATS
     ):
         return NotImplemented
-    return _compiled("products", "matmul")(a, b, bias) if a.size and b.size else NotImplemented
+    return _compiled("products", "matmul")(a, b, bias)
 
 
 @NUMBA.kernel("conv_scratch")
@@ -99,3 +101,4 @@ _gate_conv("conv_input_grad_piece", lambda grad, weight, *_: grad.size * weight[
 _gate_conv(
     "conv_weight_grad_piece", lambda x, grad, window, groups: grad.size * x.shape[1] // groups * math.prod(window.size)
 )
+NUMBA._tuned_from = _LEAST_ELEMENTS
