@@ -1,11 +1,14 @@
 """tensorlite: a PyTorch-like deep-learning library in pure Python, with swappable array API backends."""
 
+import importlib
+import importlib.util
 from math import e, inf, nan, pi
+from typing import Any
 
 from . import ops  # first: it fills _api and attaches the tensor methods
 
 # isort: split
-from . import autograd, backends, nn, optim, utils
+from . import autograd, backends, nn, optim, sparse, utils
 from ._api import *
 from ._core.generator import Generator, default_generator, get_rng_state, initial_seed, manual_seed, seed, set_rng_state
 from ._core.modes import (
@@ -55,3 +58,10 @@ contiguous_format = memory_format.contiguous_format
 preserve_format = memory_format.preserve_format
 channels_last = memory_format.channels_last
 channels_last_3d = memory_format.channels_last_3d
+
+
+def __getattr__(name: str) -> Any:
+    """Import the other submodules when they are first used."""
+    if name.isidentifier() and not name.startswith("__") and importlib.util.find_spec(f"{__name__}.{name}"):
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

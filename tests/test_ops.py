@@ -5,7 +5,7 @@ import zlib
 import numpy as np
 import pytest
 import torch
-from op_table import CASES
+from op_table import all_cases
 from reference import assert_same, to_numpy
 
 import tensorlite as tl
@@ -14,7 +14,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
 def rows(wanted=lambda case: True):
-    return pytest.mark.parametrize("case", [pytest.param(case, id=case.name) for case in CASES if wanted(case)])
+    chosen = [pytest.param(case, id=f"{table}:{case.name}") for table, case in all_cases() if wanted(case)]
+    return pytest.mark.parametrize("case", chosen)
 
 
 def draw(case, spec, dtype, rng):

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from .._api import conv1d, conv2d, conv3d, sigmoid, tanh
-from .._core import writes as _writes
-from .._core.generator import Generator
-from .._core.tensor import Tensor
-from .._dtypes import DType
-from ..ops import _activations, _indexing, _joining, _losses, _norm, _products
-from ..ops._export import checked as _checked
-from ..ops._pooling import (
+from ..._api import conv1d, conv2d, conv3d, sigmoid, tanh
+from ..._core import writes as _writes
+from ..._core.generator import Generator
+from ..._core.tensor import Tensor
+from ..._dtypes import DType
+from ...ops import _activations, _indexing, _joining, _losses, _norm, _products
+from ...ops._export import checked as _checked
+from ...ops._pooling import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
     adaptive_avg_pool3d,
