@@ -1,0 +1,177 @@
+"""Looking up rows of a table, one at a time or reduced in bags."""
+
+from __future__ import annotations
+
+import operator
+
+from .. import _dtypes
+from .._core import writes
+from .._core.modes import no_grad
+from .._core.tensor import Tensor
+from .._dispatch import Primitive
+from .._shapes import Shape
+from ..backends import _kernels
+from ..backends._backend import Array, Backend
+from ._creation import arange
+from ._indexing import bounds
+
+
+@Primitive.define("embedding", widens="", tensors=("rows",))
+def _look_up(backend: Backend, weight: Array, *, rows: Array, padding_idx: int | None, by_frequency: bool) -> Array:
+    return _kernels.gather(backend, weight, index=(rows,))
+
+
+def _table_grad(grad: Tensor, weight_shape: Shape, rows: Tensor, padding_idx: int | None, by_frequency: bool) -> Tensor:
+    rows, grad = rows.reshape(-1), grad.reshape(rows.numel(), weight_shape[1])
+    if padding_idx is not None:
+        kept = rows != padding_idx
+        rows, grad = rows[kept], grad[kept]
+    if by_frequency:
+        grad = grad / _counts(rows, weight_shape[0])[rows].unsqueeze(1)
+    return writes.write("embedding", grad.new_zeros(weight_shape), grad, (rows,), True)
+
+
+_look_up.gradients(_table_grad)
+
+
+def _counts(labels: Tensor, size: int) -> Tensor:
+    return labels.new_zeros(size).index_put_((labels,), labels.new_ones(()), True)
+
+
+def _integers(op: str, name: str, x: Tensor) -> Tensor:
+    if x._dtype not in (_dtypes.int64, _dtypes.int32):
+        raise RuntimeError(f"{op}: the {name} must be int64 or int32, got {x._dtype}")
+    return x.to(_dtypes.int64)
+
+
+def padding_row(op: str, padding_idx: int | None, size: int) -> int | None:
+    if padding_idx is None:
+        return None
+    if padding_idx and not -size <= padding_idx < size:
+        raise AssertionError(f"{op}: padding_idx must be within num_embeddings, {size}, got {padding_idx}")
+    return operator.index(padding_idx) % max(size, 1)
+
+
+def _checked_rows(op: str, input: Tensor, weight: Tensor, error: type[Exception], sparse: bool) -> Tensor:
+    if sparse:
+        raise NotImplementedError(f"{op}: sparse gradients are not supported")
+    rows = _integers(op, "indices", input)
+    low, high = bounds(rows)
+    if low < 0 or high >= weight._shape[0]:
+        raise error(f"{op}: index out of range: got {low if low < 0 else high} for a table of {weight._shape[0]} rows")
+    return rows
+
+
+def _limit_norms(weight: Tensor, rows: Tensor, max_norm: float, norm_type: float) -> None:
+    with no_grad():
+        rows = rows.reshape(-1)
+        values = weight[rows]
+        norms = values.norm(norm_type, 1, True)
+        weight[rows] = (values * (max_norm / (norms + 1e-7))).where(norms > max_norm, values)
+
+
+def embedding(
+    input: Tensor,
+    weight: Tensor,
+    padding_idx: int | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Tensor:
+    """Return the rows of ``weight`` that ``input`` lists.
+
+    Row ``padding_idx`` gets no gradient. With ``max_norm``, longer rows are first scaled down, in ``weight`` itself.
+    """
+    if weight.ndim != 2:
+        raise RuntimeError(f"embedding: the weight must be 2-D, got shape {weight._shape}")
+    padding_idx = padding_row("embedding", padding_idx, weight._shape[0])
+    rows = _checked_rows("embedding", input, weight, IndexError, sparse)
+    if max_norm is not None:
+        _limit_norms(weight, rows, max_norm, norm_type)
+    if not rows._shape:  # a 0-d index may be taken for a number, which would give a view
+        return embedding(rows.view(1), weight, padding_idx, None, norm_type, scale_grad_by_freq, sparse)[0]
+    return _look_up(weight, rows=rows, padding_idx=padding_idx, by_frequency=scale_grad_by_freq)
+
+
+def _bags(input: Tensor, offsets: Tensor | None, include_last_offset: bool) -> tuple[Tensor, int]:
+    """The bag of each index, in order, and the number of bags. Indices after a given last offset have none."""
+    op = "embedding_bag"
+    if input.ndim == 2:
+        if offsets is not None:
+            raise ValueError(f"{op}: each row of a 2-D input is a bag, so offsets must be None")
+        return arange(len(input), device=input.device).unsqueeze(1).expand(input._shape).reshape(-1), len(input)
+    if input.ndim != 1:
+        raise ValueError(f"{op}: the input must be 1-D or 2-D, got shape {input._shape}")
+    if offsets is None or offsets.ndim != 1:
+        raise ValueError(f"{op}: a 1-D input needs a 1-D tensor of offsets")
+    offsets, count = _integers(op, "offsets", offsets), len(offsets) - include_last_offset
+    if count < 0:
+        raise RuntimeError(f"{op}: include_last_offset needs at least one offset")
+    if not len(offsets):
+        return offsets, 0
+    if int(offsets[0]) or int(offsets[-1]) > len(input) or (offsets[1:] < offsets[:-1]).any():
+        raise RuntimeError(f"{op}: the offsets must start at 0, never fall, and be at most the length, {len(input)}")
+    end = int(offsets[-1]) if include_last_offset else len(input)
+    return _counts(offsets, end + 1)[:end].cumsum(0) - 1, count
+
+
+def _largest_of_bags(values: Tensor, bags: Tensor, sizes: Tensor) -> Tensor:
+    """Sort each column by value and then by bag, which puts each bag's first maximum at its start."""
+    order = values.argsort(0, descending=True, stable=True)
+    order = order.gather(0, bags[order].argsort(0, stable=True))
+    starts = (sizes.cumsum(0) - sizes).clamp(max=len(bags) - 1)
+    return values.gather(0, order[starts]).masked_fill((sizes == 0).unsqueeze(1), 0)
+
+
+def embedding_bag(
+    input: Tensor,
+    weight: Tensor,
+    offsets: Tensor | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2,
+    scale_grad_by_freq: bool = False,
+    mode: str = "mean",
+    sparse: bool = False,
+    per_sample_weights: Tensor | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
+) -> Tensor:
+    """Return the ``"sum"``, ``"mean"`` or ``"max"`` of each bag of rows. An empty bag gives zeros.
+
+    The bags are the rows of a 2-D ``input``, or the parts of a 1-D one that start at ``offsets``.
+    """
+    op, factors = "embedding_bag", per_sample_weights
+    if weight.ndim != 2:
+        raise ValueError(f"{op}: the weight must be 2-D, got shape {weight._shape}")
+    if mode not in ("sum", "mean", "max"):
+        raise ValueError(f"{op}: the mode must be 'sum', 'mean' or 'max', got {mode!r}")
+    if mode == "max" and (scale_grad_by_freq or sparse):
+        raise ValueError(f"{op}: mode='max' supports neither scale_grad_by_freq nor sparse")
+    if factors is not None:
+        if factors._shape != input._shape:
+            raise ValueError(f"{op}: per_sample_weights {factors._shape} must have the input's shape {input._shape}")
+        if mode != "sum":
+            raise NotImplementedError(f"{op}: per_sample_weights needs mode='sum', got {mode!r}")
+        if factors._dtype is not weight._dtype:
+            raise RuntimeError(f"{op}: per_sample_weights must be {weight._dtype}, got {factors._dtype}")
+    if padding_idx is not None and not -len(weight) <= padding_idx < len(weight):
+        raise RuntimeError(f"{op}: padding_idx must be within num_embeddings, {len(weight)}, got {padding_idx}")
+    bags, count = _bags(input, offsets, include_last_offset)
+    rows = _checked_rows(op, input, weight, RuntimeError, sparse).reshape(-1)
+    if max_norm is not None:
+        _limit_norms(weight, rows, max_norm, norm_type)
+    kept: slice | Tensor = slice(len(bags))
+    if padding_idx is not None:
+        kept = (rows[kept] != padding_idx % len(weight)).nonzero()[:, 0]
+    rows, bags = rows[kept], bags[kept]
+    values = _look_up(weight, rows=rows, padding_idx=None, by_frequency=scale_grad_by_freq)
+    if mode == "max" and len(bags):
+        return _largest_of_bags(values, bags, _counts(bags, count))
+    values = values.float() if weight._dtype in _dtypes.HALF_PRECISION else values
+    if factors is not None:
+        values = values * factors.reshape(-1, 1)[kept]
+    totals = writes.write(op, values.new_zeros((count, weight._shape[1])), values, (bags,), True)
+    if mode == "mean":
+        totals = totals / _counts(bags, count).clamp(min=1).unsqueeze(1)
+    return totals.to(weight._dtype)
