@@ -71,5 +71,5 @@ def test_the_table_starts_normal_with_a_zero_padding_row():
 def test_errors(name, options, inputs):
     with pytest.raises(Exception) as expected:
         run(torch, name, options, *inputs)
-    with pytest.raises(expected.type, match="(?i)embedding"):
+    with pytest.raises(expected.type, match=r"(?i)embedding"):
         run(tl, name, options, *inputs)
