@@ -169,17 +169,46 @@ def to_double(call: Call) -> Any:
     return call.builder.fpext(call.values[0], call.context.get_value_type(call.result))
 
 
-@instruction(_vector_among)
-def fma(call: Call) -> Any:
-    """``fma(a, b, c)``: ``a * b + c``, in one instruction where the CPU has it."""
-    args = [call.arg(position, call.result) for position in range(3)]
-    return call.llvm(f"fmuladd.{_suffix(call.result)}", args[0].type, *args)
+def _lanewise(name: str) -> Any:
+    def emit(call: Call) -> Any:
+        args = [call.arg(position, call.result) for position in range(len(call.values))]
+        return call.llvm(f"{name}.{_suffix(call.result)}", args[0].type, *args)
+
+    return instruction(_vector_among)(emit)
+
+
+fma = _lanewise("fmuladd")  # fma(a, b, c) is a * b + c, in one instruction where the CPU has it
+sqrt, absolute, copysign = _lanewise("sqrt"), _lanewise("fabs"), _lanewise("copysign")
+
+
+@instruction(lambda vector: types.boolean)
+def is_single(call: Call) -> Any:
+    """``is_single(vector)``: whether it is float32. A branch on this costs nothing."""
+    return ir.IntType(1)(call.types[0].element == types.float32)
 
 
 @instruction(_vector_among)
-def sqrt(call: Call) -> Any:
-    """``sqrt(vector)``"""
-    return call.llvm(f"sqrt.{_suffix(call.result)}", call.values[0].type, call.values[0])
+def into_exponent(call: Call) -> Any:
+    """``into_exponent(vector)``: each float's lowest bits, shifted up to be the exponent of a power of two."""
+    bits = ir.VectorType(ir.IntType(call.result.element.bitwidth), call.result.lanes)
+    mantissa = bits([23 if call.result.element == types.float32 else 52] * call.result.lanes)
+    shifted = call.builder.shl(call.builder.bitcast(call.values[0], bits), mantissa)
+    return call.builder.bitcast(shifted, call.values[0].type)
+
+
+def _across_lanes(combine: Callable[[Any, Any, Any], Any]) -> Any:
+    def emit(call: Call) -> Any:
+        vector, size = call.values[0], call.types[0].lanes
+        while size := size // 2:
+            halves = [ir.VectorType(_I32, size)(list(range(first, first + size))) for first in (0, size)]
+            vector = combine(call.builder, *(call.builder.shuffle_vector(vector, vector, half) for half in halves))
+        return call.builder.extract_element(vector, _I32(0))
+
+    return instruction(lambda vector: vector.element)(emit)
+
+
+lane_sum = _across_lanes(lambda builder, a, b: builder.fadd(a, b))
+lane_max = _across_lanes(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))  # may miss NaN
 
 
 @instruction(lambda mask, a, b: _vector_among(a, b))
@@ -240,5 +269,6 @@ _operator(operator.xor, None, "xor")
 _operator(operator.rshift, None, "lshr")
 _operator(operator.gt, "fcmp_ordered", "icmp_unsigned", ">")
 _operator(operator.ge, "fcmp_ordered", "icmp_unsigned", ">=")
+_operator(operator.lt, "fcmp_ordered", "icmp_unsigned", "<")
 _operator(operator.le, "fcmp_ordered", "icmp_unsigned", "<=")
 _operator(operator.ne, "fcmp_unordered", "icmp_unsigned", "!=")

@@ -1,0 +1,89 @@
+"""exp and its relatives on vectors, inlined into kernels. Each is good to a few units in the last place."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numba import types
+
+from .compiler import inline
+from .simd import Call, absolute, copysign, fma, instruction, into_exponent, is_single, where
+
+
+def _polynomial(single: Sequence[float], double: Sequence[float]) -> Any:
+    """An instruction that evaluates the coefficients for its float type, which start with the constant."""
+
+    def emit(call: Call) -> Any:
+        x, builder = call.values[0], call.builder
+        terms = [
+            x.type([float(each)] * x.type.count)
+            for each in (single if call.result.element == types.float32 else double)
+        ]
+        result = terms.pop()
+        while terms:
+            result = builder.fadd(builder.fmul(result, x, flags=["contract"]), terms.pop(), flags=["contract"])
+        return result
+
+    return instruction(lambda x: x)(emit)
+
+
+_exp_tail = _polynomial(*([1 / math.factorial(power) for power in range(2, last + 1)] for last in (7, 13)))
+_LN2_HIGH = 355 / 512  # so few bits that its multiples are exact
+_LN2_LOW = -2.1219444005469058e-4
+
+
+@inline
+def _reduced(x: Any) -> tuple[Any, Any]:
+    """``(2 ** (n - 1), exp(r) - 1)``, where ``x = n ln 2 + r``. Halving lets the largest n fit the exponent."""
+    # Adding this rounds to a whole number, and leaves the biased exponent in the lowest bits.
+    shift = 1.5 * 2.0**23 + 126 if is_single(x) else 1.5 * 2.0**52 + 1022
+    shifted = fma(x, 1 / math.log(2), shift)
+    n = shifted - shift
+    r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
+    return into_exponent(shifted), fma(r * r, _exp_tail(r), r)
+
+
+@inline
+def exp(x: Any) -> Any:
+    """A result below about twice the smallest normal number becomes zero."""
+    least, most = (-86.9, 89.0) if is_single(x) else (-708.0, 710.0)
+    half, excess = _reduced(where(x > most, most, x))
+    return where(x < least, 0, fma(excess, 2, 2) * half)
+
+
+@inline
+def sigmoid(x: Any) -> Any:
+    return 1 / (exp(0 - x) + 1)
+
+
+@inline
+def tanh(x: Any) -> Any:
+    size = absolute(x)
+    half, excess = _reduced(where(size > 20, 20, size) * 2)
+    half_expm1 = fma(half, excess, half - 0.5)
+    return copysign(half_expm1 / (half_expm1 + 1), x)
+
+
+def _tail_over_density(t: float) -> float:
+    x = 4 / t - 4
+    return math.erfc(x / math.sqrt(2)) / 2 * math.exp(x * x / 2) / t
+
+
+def _fitted(degree: int) -> Any:
+    """Beyond x = 14, where t is 2 / 9, the tail is zero in float32."""
+    fit = np.polynomial.Chebyshev.interpolate(np.vectorize(_tail_over_density), degree, (2 / 9, 1))
+    return fit.convert(kind=np.polynomial.Polynomial, domain=(0, 1), window=(-0.5, 0.5)).coef
+
+
+_tail_factor = _polynomial(_fitted(9), _fitted(20))
+
+
+@inline
+def normal_cdf_and_density(x: Any) -> tuple[Any, Any]:
+    """The standard normal distribution. The tail is ``exp(-x * x / 2)`` times a polynomial in ``1 / (1 + |x| / 4)``."""
+    bell, t = exp(x * x * -0.5), 1 / fma(absolute(x), 0.25, 1)
+    tail = bell * t * _tail_factor(t - 0.5)
+    return where(x < 0, tail, 1 - tail), bell * (1 / math.sqrt(2 * math.pi))
