@@ -204,7 +204,7 @@ class Pointwise(Primitive):
                 if other._shape != lead._shape:
                     _shapes.broadcast(self.name, a._shape, b._shape)
             elif type(other) in (float, int) and dtype.is_floating_point and -1e4 < other < 1e4:
-                y = backend.xp.asarray(other, x.dtype)  # too small to overflow, which would warn
+                y = backend.xp.asarray(other, dtype=x.dtype)  # too small to overflow, which would warn
             else:
                 return self._intercept(operands, options)
             array = _quiet().run(forward, backend, x, y) if lead is a else _quiet().run(forward, backend, y, x)
