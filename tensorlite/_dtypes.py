@@ -45,6 +45,9 @@ dtype.__module__ = "tensorlite"  # pickles name a dtype by its public path
 
 bool_ = dtype("bool", "b", 1)
 uint8 = dtype("uint8", "u", 1)
+uint16 = dtype("uint16", "u", 2)
+uint32 = dtype("uint32", "u", 4)
+uint64 = dtype("uint64", "u", 8)
 int8 = dtype("int8", "i", 1)
 int16 = dtype("int16", "i", 2)
 int32 = dtype("int32", "i", 4)
@@ -77,12 +80,14 @@ def promote_types(type1: dtype, type2: dtype) -> dtype:
     """Return the smallest dtype of the higher kind that is as wide as both."""
     if type1 is type2:
         return type1
-    low, high = sorted((type1, type2), key=lambda d: (d._category, d.itemsize))
+    low, high = sorted((type1, type2), key=lambda d: (d._category, d.itemsize, not d.is_signed))
     if high.is_complex and low is float64:
         return complex128
-    if (low._category, low.itemsize) == (high._category, high.itemsize):
-        return float32 if low.is_floating_point else int16  # float16 with bfloat16, uint8 with int8
-    return high
+    if (low._kind, high._kind) == ("i", "u"):
+        if high is uint64:
+            raise RuntimeError(f"promote_types: no integer dtype holds both {high} and {low}; convert one of them")
+        return BY_NAME[f"int{16 * high.itemsize}"]
+    return float32 if low in HALF_PRECISION and high in HALF_PRECISION else high
 
 
 def can_cast(from_: dtype, to: dtype) -> bool:

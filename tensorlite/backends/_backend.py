@@ -39,6 +39,8 @@ class Backend:
         self._tuned: dict[str, list[Kernel]] = {}
         self._tuned_from = 0  # elementwise kernels are known to be portable below this many elements
         self._array_type = type(xp.empty(0))
+        if hasattr(self._array_type, "_backend"):
+            raise TypeError(f"Backend: the arrays of {name!r} are tensors, which need a backend themselves")
         # Views of a strided array share its memory. Other arrays are never written, and their views are replayed.
         self._strided = self._array_type is _host.ARRAY_TYPE
         self._native = _host.NATIVE_DTYPES if self._strided else _native_dtypes(xp)
@@ -92,6 +94,12 @@ class Backend:
         if dtype not in self._native:
             raise TypeError(f"the backend {self.name!r} has no {dtype._name}")
         return self._native[dtype]
+
+    def _extension(self, name: str) -> Any:
+        """The namespace's ``linalg`` or ``fft``, which the standard makes optional."""
+        if not hasattr(self.xp, name):
+            raise NotImplementedError(f"the backend {self.name!r} has no {name} extension. Use .cpu() first.")
+        return getattr(self.xp, name)
 
     def __repr__(self) -> str:
         return f"Backend({self.name!r}, conv_engine={self.conv_engine!r}, conv_workspace={self.conv_workspace})"

@@ -1,0 +1,59 @@
+"""DLPack capsules for host memory. NumPy makes and reads them, but it has no bfloat16 and takes no bare capsule."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from .. import _dtypes
+from ._host import NATIVE_DTYPES, address
+
+CPU = (1, 0)  # DLPack's device type and number
+_UNSIGNED, _BFLOAT = 1, 4  # its type codes
+_BFLOAT16 = NATIVE_DTYPES[_dtypes.bfloat16]
+# How far into each kind of capsule the type code lies: after the data pointer, the device and the rank.
+_CODE_AT = {b"dltensor": struct.calcsize("Piii"), b"dltensor_versioned": struct.calcsize("IIPPQPiii")}
+
+_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def _type_code(capsule: Any) -> ctypes.c_uint8:
+    name = _name(capsule)
+    if name not in _CODE_AT:
+        raise RuntimeError(f"from_dlpack: needs a DLPack capsule that has not been used yet, got {capsule!r}")
+    return ctypes.c_uint8.from_address(_pointer(capsule, name) + _CODE_AT[name])
+
+
+def is_capsule(value: Any) -> bool:
+    return type(value).__name__ == "PyCapsule"
+
+
+def to_capsule(array: np.ndarray, **options: Any) -> Any:
+    if array.dtype != _BFLOAT16:
+        return array.__dlpack__(**options)
+    capsule = array.view(np.uint16).__dlpack__(**options)
+    _type_code(capsule).value = _BFLOAT
+    return capsule
+
+
+def to_array(source: Any, **options: Any) -> np.ndarray:
+    """The memory of a capsule, or of an object with ``__dlpack__``."""
+    try:
+        capsule = source if is_capsule(source) else source.__dlpack__(max_version=(1, 0), **options)
+    except TypeError:  # a producer from before DLPack 1.0
+        capsule = source.__dlpack__()
+    code, is_old = _type_code(capsule), _name(capsule) == b"dltensor"
+    if is_bfloat := code.value == _BFLOAT:
+        code.value = _UNSIGNED
+    array = np.from_dlpack(SimpleNamespace(__dlpack__=lambda **_: capsule))
+    if is_capsule(source) and is_old:  # such a capsule has no read-only flag, which NumPy takes for a set one
+        described = array.__array_interface__ | {"data": (address(array), False)}
+        array = np.asarray(SimpleNamespace(__array_interface__=described, owner=array))
+    return array.view(_BFLOAT16) if is_bfloat else array
