@@ -1,4 +1,4 @@
-"""Activations, softmax and dropout. Their fused gradients are primitives too, so they have gradients of their own."""
+"""The activations that are tensor methods too. Their fused gradients are primitives too, and so differentiate."""
 
 from __future__ import annotations
 
@@ -60,11 +60,6 @@ def scaled_tanh(input: Tensor, amplitude: float = 1.7159, slope: float = 2 / 3) 
     return amplitude * _tanh(slope * input)
 
 
-def leaky_relu(input: Tensor, negative_slope: float) -> Tensor:
-    check_kind("leaky_relu", input._dtype, "f")
-    return where(input > 0, input, input * negative_slope)
-
-
 _softmax = Primitive(_kernels.softmax, kinds="f")
 _softmax_grad = Primitive(_kernels.softmax_grad, kinds="f")
 _softmax.gradients(lambda grad, result, dim: _softmax_grad(grad, result, dim=dim))
@@ -100,15 +95,3 @@ def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
 def log_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     """Return the logarithm of ``softmax``, accurate for tiny probabilities too."""
     return _normalise(_log_softmax, input, dim, dtype)
-
-
-_dropout = Primitive(_kernels.dropout, kinds="fc", channels_last=True)
-_dropout.gradients(lambda grad, p, key: _dropout(grad, p=p, key=key))
-
-
-def dropout(input: Tensor, p: float, training: bool, generator: Generator | None) -> Tensor:
-    if not 0 <= p <= 1:
-        raise ValueError(f"dropout: the probability must be between 0 and 1, got {p}")
-    if not training or p == 0 or 0 in input._shape:
-        return input
-    return input * 0 if p == 1 else _dropout(input, p=float(p), key=next_key("dropout", generator, input.device))

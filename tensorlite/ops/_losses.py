@@ -1,4 +1,4 @@
-"""Losses, and classification accuracy."""
+"""Losses over class labels, and classification accuracy."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def chosen_reduction(size_average: bool | None, reduce: bool | None, reduction: 
     return "none" if reduce is False else "sum" if size_average is False else "mean"
 
 
-def _reduced(op: str, losses: Tensor, reduction: str, count: Tensor | int | None = None) -> Tensor:
+def reduced(op: str, losses: Tensor, reduction: str, count: Tensor | int | None = None) -> Tensor:
     if reduction not in ("none", "sum", "mean"):
         raise ValueError(f"{op}: reduction must be 'none', 'sum' or 'mean', got {reduction!r}")
     if reduction == "mean":
@@ -29,7 +29,7 @@ def _reduced(op: str, losses: Tensor, reduction: str, count: Tensor | int | None
     return losses.sum() if reduction == "sum" else losses
 
 
-def _class_dim(op: str, scores: Tensor, weight: Tensor | None) -> int:
+def class_dim(op: str, scores: Tensor, weight: Tensor | None) -> int:
     if not scores._shape:
         raise ValueError(f"{op}: the input needs a dimension of classes, got a 0-d tensor")
     check_kind(op, scores._dtype, "f")
@@ -39,7 +39,7 @@ def _class_dim(op: str, scores: Tensor, weight: Tensor | None) -> int:
     return dim
 
 
-def _checked_labels(op: str, scores: Tensor, target: Tensor, ignore_index: int | None) -> tuple[Tensor, Tensor | None]:
+def checked_labels(op: str, scores: Tensor, target: Tensor, ignore_index: int | None) -> tuple[Tensor, Tensor | None]:
     """Return the labels with ignored ones set to zero, and a mask of the others unless that is all of them."""
     dim = int(scores.ndim > 1)
     wanted, classes = _shapes.with_size(scores._shape, dim), scores._shape[dim]
@@ -60,7 +60,7 @@ def _checked_labels(op: str, scores: Tensor, target: Tensor, ignore_index: int |
     return labels, counted
 
 
-def _at_labels(scores: Tensor, labels: Tensor) -> Tensor:
+def at_labels(scores: Tensor, labels: Tensor) -> Tensor:
     if not labels._shape:
         return GATHER(scores, index=(labels,))
     others = along_dim(labels, -1)
@@ -74,9 +74,9 @@ def _class_weighted(scores: Tensor, weight: Tensor | None) -> Tensor:
 def _negative_likelihood(
     op: str, log_p: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int, reduction: str, smoothing: float
 ) -> Tensor:
-    dim = _class_dim(op, log_p, weight)
-    labels, counted = _checked_labels(op, log_p, target, ignore_index)
-    losses, shares = -_at_labels(log_p, labels), counted
+    dim = class_dim(op, log_p, weight)
+    labels, counted = checked_labels(op, log_p, target, ignore_index)
+    losses, shares = -at_labels(log_p, labels), counted
     if weight is not None:
         shares = weight.to(log_p._dtype)[labels]
         losses, shares = losses * shares, shares if counted is None else where(counted, shares, 0)
@@ -84,7 +84,7 @@ def _negative_likelihood(
         losses = (1 - smoothing) * losses - smoothing * _class_weighted(log_p, weight).mean(dim)
     if counted is not None:
         losses = where(counted, losses, 0)
-    return _reduced(op, losses, reduction, None if shares is None else shares.sum())
+    return reduced(op, losses, reduction, None if shares is None else shares.sum())
 
 
 @in_float32
@@ -117,7 +117,7 @@ def cross_entropy(
     op, reduction = "cross_entropy", chosen_reduction(size_average, reduce, reduction)
     if not 0 <= label_smoothing <= 1:
         raise RuntimeError(f"{op}: label_smoothing must be between 0 and 1, got {label_smoothing}")
-    dim = _class_dim(op, input, weight)
+    dim = class_dim(op, input, weight)
     log_p = input.log_softmax(dim)
     if target._shape != input._shape or (input._shape == (1,) and not target._dtype.is_floating_point):
         return _negative_likelihood(op, log_p, target, weight, ignore_index, reduction, label_smoothing)
@@ -128,7 +128,7 @@ def cross_entropy(
         )
     if label_smoothing:
         target = target * (1 - label_smoothing) + label_smoothing / input._shape[dim]
-    return _reduced(op, -_class_weighted(log_p * target, weight).sum(dim), reduction)
+    return reduced(op, -_class_weighted(log_p * target, weight).sum(dim), reduction)
 
 
 def topk_accuracy(logits: Tensor, target: Tensor, k: int = 1) -> Tensor:
@@ -137,38 +137,11 @@ def topk_accuracy(logits: Tensor, target: Tensor, k: int = 1) -> Tensor:
     A row with NaN counts as wrong. Of equal logits the lower class ranks first, as in ``argmax``.
     """
     op, logits = "topk_accuracy", logits.detach()
-    dim = _class_dim(op, logits, None)
+    dim = class_dim(op, logits, None)
     if not 1 <= operator.index(k) <= logits._shape[dim]:
         raise RuntimeError(f"{op}: k must be between 1 and the number of classes, {logits._shape[dim]}, got {k}")
-    labels, _ = _checked_labels(op, logits, target, None)
-    own = _at_labels(logits, labels).unsqueeze(dim)
+    labels, _ = checked_labels(op, logits, target, None)
+    own = at_labels(logits, labels).unsqueeze(dim)
     earlier = along_dim(logits, -1)[dim] < labels.unsqueeze(dim)
     right = (((logits > own) | ((logits == own) & earlier)).sum(dim) < k) & ~logits.isnan().any(dim)
     return right.sum() / (right.numel() or math.nan)
-
-
-def _difference(op: str, input: Tensor, target: Tensor) -> Tensor:
-    if input._shape != target._shape:
-        _shapes.broadcast(op, input._shape, target._shape)
-        warnings.warn(f"{op}: the target {target._shape} is broadcast against the input {input._shape}", stacklevel=5)
-    difference = input - target
-    check_kind(op, difference._dtype, "fc")
-    return difference
-
-
-@in_float32
-def mse_loss(
-    input: Tensor, target: Tensor, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean"
-) -> Tensor:
-    """Return the squared error."""
-    errors = _difference("mse_loss", input, target).square()
-    return _reduced("mse_loss", errors, chosen_reduction(size_average, reduce, reduction))
-
-
-@in_float32
-def l1_loss(
-    input: Tensor, target: Tensor, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean"
-) -> Tensor:
-    """Return the absolute error."""
-    errors = _difference("l1_loss", input, target).abs()
-    return _reduced("l1_loss", errors, chosen_reduction(size_average, reduce, reduction))

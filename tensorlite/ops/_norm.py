@@ -45,7 +45,7 @@ def _grads(grad: Tensor, x: Tensor, weight: Tensor | None, mean: Tensor, invstd:
 _normalise.gradient(_grads)
 
 
-def _in_working_precision(op: str, input: Tensor, **vectors: Tensor | None) -> list[Any]:
+def in_working_precision(op: str, input: Tensor, **vectors: Tensor | None) -> list[Any]:
     """Check the per-channel tensors. Half precision works in float32, and may come with float32 parameters."""
     if input.ndim < 2:
         raise RuntimeError(f"{op}: the input must be (batch, channels, ...), got shape {input._shape}")
@@ -81,7 +81,7 @@ def native_batch_norm(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Normalise each channel. Returns the output, and the batch's mean and inverse deviation (empty in evaluation)."""
     op = "batch_norm"
-    weight, bias, old_mean, old_variance = _in_working_precision(
+    weight, bias, old_mean, old_variance = in_working_precision(
         op, input, weight=weight, bias=bias, running_mean=running_mean, running_var=running_var
     )
     if (running_mean is None) != (running_var is None):
@@ -147,7 +147,7 @@ def batch_norm_grad(
         )
     given = {"save_mean": save_mean, "save_invstd": save_invstd}
     given = given if training else {"running_mean": running_mean, "running_var": running_var}
-    scale, mean, spread = _in_working_precision(op, input, weight=weight, **given)
+    scale, mean, spread = in_working_precision(op, input, weight=weight, **given)
     if not training:
         mean, spread = _running_statistics(op, mean, spread, eps)
     if mean is None or spread is None:

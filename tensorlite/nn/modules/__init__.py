@@ -9,4 +9,5 @@ from .flatten import *
 from .linear import *
 from .loss import *
 from .module import *
+from .normalization import *
 from .pooling import *

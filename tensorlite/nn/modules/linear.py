@@ -60,3 +60,7 @@ class Linear(_Weighted):
 
     def extra_repr(self) -> str:
         return f"{self._settings('in_features', 'out_features')}, bias={self.bias is not None}"
+
+
+class NonDynamicallyQuantizableLinear(Linear):
+    """A :class:`Linear`, under the name that PyTorch gives the output projection of attention."""
