@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from .. import _shapes
-from .._core.generator import Generator, next_key
 from .._core.tensor import Tensor
-from .._dispatch import Pointwise, Primitive, check_kind
+from .._dispatch import Pointwise, Primitive
 from .._dtypes import DType
 from ..backends import _kernels
 from ._arithmetic import conjugate
-from ._comparison import where
 from ._export import export, in_float32
 
 _relu = Pointwise(_kernels.relu, kinds="uif")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import operator
-import warnings
 
 from .. import _dtypes, _shapes
 from .._core.tensor import Tensor

@@ -34,7 +34,9 @@ def layer_norm(backend: Backend, x: Array, weight: Array | None, bias: Array | N
 
 
 @kernel
-def layer_norm_grad(backend: Backend, grad: Array, x: Array, weight: Array | None, mean: Array, invstd: Array) -> Triple:
+def layer_norm_grad(
+    backend: Backend, grad: Array, x: Array, weight: Array | None, mean: Array, invstd: Array
+) -> Triple:
     """The input, weight and bias gradients."""
     normalised = (x - mean[:, None]) * invstd[:, None]
     return (
@@ -59,7 +61,9 @@ def group_norm(
 
 
 @kernel
-def group_norm_grad(backend: Backend, grad: Array, x: Array, weight: Array | None, mean: Array, invstd: Array) -> Triple:
+def group_norm_grad(
+    backend: Backend, grad: Array, x: Array, weight: Array | None, mean: Array, invstd: Array
+) -> Triple:
     """The input, weight and bias gradients."""
     xp, rows, others = backend.xp, (mean.shape[0], -1), (0, *range(2, x.ndim))
     normalised = (xp.reshape(x, rows) - mean[:, None]) * invstd[:, None]

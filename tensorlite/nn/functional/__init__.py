@@ -1,7 +1,9 @@
 """Layers as functions, with no state of their own."""
 
 from ._activations import *
+from ._distances import *
 from ._dropout import *
+from ._embedding import *
 from ._linear import *
 from ._losses import *
 from ._norm import *

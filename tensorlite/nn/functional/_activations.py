@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
 from ... import _shapes
-from ..._api import cat, sigmoid, tanh, where
+from ..._api import sigmoid, tanh, where
 from ..._core.generator import Generator
 from ..._core.tensor import Tensor
 from ..._dispatch import Pointwise, check_kind
@@ -47,7 +46,9 @@ def _gated_curvature(x: Tensor, linear: float, cubic: float) -> Tensor:
 _GELUS = {
     "none": _fused(kernels.gelu, kernels.gelu_grad, lambda x: (2 - x * x) * (-0.5 * x * x).exp() * kernels.NORMAL_PEAK),
     "tanh": _fused(
-        kernels.gelu_tanh, kernels.gelu_tanh_grad, lambda x: _gated_curvature(x, kernels.GELU_LINEAR, kernels.GELU_CUBIC)
+        kernels.gelu_tanh,
+        kernels.gelu_tanh_grad,
+        lambda x: _gated_curvature(x, kernels.GELU_LINEAR, kernels.GELU_CUBIC),
     ),
 }
 _silu = _fused(kernels.silu, kernels.silu_grad, lambda x: _gated_curvature(x, 1, 0))

@@ -8,7 +8,6 @@ from ..._api import where
 from ..._core.generator import Generator, next_key
 from ..._core.tensor import Tensor
 from ..._dispatch import Primitive
-from ..._shapes import Shape
 from ...backends import _kernels
 from ...ops._export import checked
 from ._activations import SELU_ALPHA, SELU_SCALE

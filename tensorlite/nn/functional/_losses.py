@@ -10,11 +10,11 @@ from ..._api import where
 from ..._core.tensor import Tensor
 from ..._dispatch import Pointwise, check_kind
 from ...backends._backend import Array, Backend
-from ...ops import _losses, _products
+from ...ops import _losses
 from ...ops._export import checked
 from ...ops._losses import chosen_reduction, reduced
 from ._activations import logsigmoid
-from ._shared import composed
+from ._shared import at_least, composed
 
 __all__ = [
     "binary_cross_entropy", "binary_cross_entropy_with_logits", "cross_entropy", "gaussian_nll_loss", "huber_loss",
@@ -246,6 +246,6 @@ def gaussian_nll_loss(
     var = var.unsqueeze(-1) if input._shape and var._shape == input._shape[:-1] else var
     if var.ndim != input.ndim or [a for a, b in zip(var._shape, input._shape) if a != b] not in ([], [1]):
         raise ValueError(f"{op}: var of shape {var._shape} does not suit an input of shape {input._shape}")
-    var = where(var < eps, var - var.detach() + eps, var)  # a variance that is too small keeps its gradient
+    var = at_least(var, eps)
     losses = 0.5 * (var.log() + (input - target).square() / var)
     return reduced(op, losses + 0.5 * math.log(2 * math.pi) if full else losses, reduction)

@@ -32,7 +32,9 @@ def _reshaped(backend: Backend, x: Array | None, shape: Shape) -> Array:
 @Primitive.define("native_layer_norm", kinds="f", extras=_STATISTICS)
 def _layer_norm(backend: Backend, x: Array, weight: Array, bias: Array, *, shape: Shape, eps: float) -> Any:
     weight, bias = _reshaped(backend, weight, (-1,)), _reshaped(backend, bias, (-1,))
-    rows, mean, invstd = kernels.layer_norm(backend, _reshaped(backend, x, (-1, math.prod(shape))), weight, bias, eps=eps)
+    rows, mean, invstd = kernels.layer_norm(
+        backend, _reshaped(backend, x, (-1, math.prod(shape))), weight, bias, eps=eps
+    )
     return _reshaped(backend, rows, x.shape), mean, invstd
 
 
@@ -55,7 +57,11 @@ def _composed_grads(grad: Tensor, x: Tensor, weight: Tensor | None, rows: int, s
     invstd = (centred.square().mean(1, True) + eps).rsqrt()
     normalised, scaled = centred * invstd, (grad if weight is None else grad * weight.reshape(shape)).reshape(rows, -1)
     input_grad = (scaled - scaled.mean(1, True) - normalised * (scaled * normalised).mean(1, True)) * invstd
-    return input_grad.reshape(x._shape), (grad * normalised.reshape(x._shape)).sum_to_size(shape), grad.sum_to_size(shape)
+    return (
+        input_grad.reshape(x._shape),
+        (grad * normalised.reshape(x._shape)).sum_to_size(shape),
+        grad.sum_to_size(shape),
+    )
 
 
 def _layer_grads(
@@ -173,7 +179,9 @@ def local_response_norm(input: Tensor, size: int, alpha: float = 1e-4, beta: flo
         raise ValueError(f"local_response_norm: needs 3 or more dimensions and size > 0, got {input._shape} and {size}")
     squares = _joining.pad(input.square(), (0, 0) * (input.ndim - 2) + (size // 2, (size - 1) // 2))
     total: Any = sum(squares.narrow(1, first, input._shape[1]) for first in range(size))
-    return input / (total.div(size, rounding_mode=None if input._dtype._differentiable else "trunc") * alpha + k) ** beta
+    return (
+        input / (total.div(size, rounding_mode=None if input._dtype._differentiable else "trunc") * alpha + k) ** beta
+    )
 
 
 @functools.partial(checked, takes_out=True)

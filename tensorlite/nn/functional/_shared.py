@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, cast
 
 from ... import _dtypes
+from ..._api import where
 from ..._core import writes
 from ..._core.tensor import Tensor
 from ...ops._export import F, checked
@@ -35,3 +36,8 @@ def applied(op: str, compute: Callable[..., Tensor], inplace: bool, input: Tenso
     if not isinstance(input, Tensor):
         raise TypeError(f"{op}: argument 'input' must be a Tensor, not {type(input).__name__}")
     return writes.update(op, compute, input, *args) if inplace else compute(input, *args)
+
+
+def at_least(x: Tensor, least: float) -> Tensor:
+    """Like ``clamp``, but an element that is too small keeps its gradient."""
+    return where(x < least, x - x.detach() + least, x)

@@ -4,6 +4,7 @@ from .activation import *
 from .batchnorm import *
 from .container import *
 from .conv import *
+from .distance import *
 from .dropout import *
 from .flatten import *
 from .linear import *
@@ -11,3 +12,4 @@ from .loss import *
 from .module import *
 from .normalization import *
 from .pooling import *
+from .sparse import *

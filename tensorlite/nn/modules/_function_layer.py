@@ -20,7 +20,9 @@ class _FunctionLayer(Module):
     _passed: ClassVar[list[str]] = []
     _shown: ClassVar[list[str]] = []
 
-    def __init_subclass__(cls, function: Callable[..., Any] | None = None, shows: str | None = None, **others: Any) -> None:
+    def __init_subclass__(
+        cls, function: Callable[..., Any] | None = None, shows: str | None = None, **others: Any
+    ) -> None:
         super().__init_subclass__(**others)
         if function is not None:
             # A loss turns size_average and reduce into its reduction.
@@ -37,8 +39,10 @@ class _FunctionLayer(Module):
     def _call(self, *inputs: Any, **named: Any) -> Any:
         return self._function(*inputs, **named, **{name: getattr(self, name) for name in self._passed})
 
-    def forward(self, input: Tensor) -> Any:
+    def _one_input(self, input: Tensor) -> Any:
         return self._call(input)
+
+    forward: Callable[..., Any] = _one_input
 
     def extra_repr(self) -> str:
         return self._settings(*(name for name in self._shown if name != "inplace" or self.inplace))
