@@ -307,7 +307,7 @@ def gumbel_softmax(
     return soft.new_zeros(soft._shape).scatter_(dim, soft.argmax(dim, True), 1) + (soft - soft.detach())
 
 
-def _in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+def _in_place(function: Any) -> Callable[..., Tensor]:
     def update(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         return function(input, *args, inplace=True, **kwargs)
 

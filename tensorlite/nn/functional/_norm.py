@@ -42,8 +42,8 @@ def _layer_norm(backend: Backend, x: Array, weight: Array, bias: Array, *, shape
 def _layer_norm_grad(
     backend: Backend, grad: Array, x: Array, weight: Array, mean: Array, invstd: Array, *, shape: Shape
 ) -> Any:
-    rows = (_reshaped(backend, each, (mean.shape[0], -1)) for each in (grad, x))
-    grads = kernels.layer_norm_grad(backend, *rows, _reshaped(backend, weight, (-1,)), mean, invstd)
+    grad, rows = (_reshaped(backend, each, (mean.shape[0], -1)) for each in (grad, x))
+    grads = kernels.layer_norm_grad(backend, grad, rows, _reshaped(backend, weight, (-1,)), mean, invstd)
     return [_reshaped(backend, *pair) for pair in zip(grads, (x.shape, shape, shape))]
 
 
