@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import torch
 from reference import to_numpy
 from scipy import stats
 
@@ -11,6 +12,8 @@ import tensorlite as tl
 from tensorlite.nn import init
 
 COUNT = 20_000
+WEIGHTS = [0.0, 1e38, 0.0, 3e38, 1e38]
+PICKS = stats.rv_discrete(values=([1, 3, 4], [0.2, 0.6, 0.2]))
 SAMPLERS = {
     "rand": (lambda **g: tl.rand(COUNT, **g), stats.uniform()),
     "rand_like": (lambda **g: tl.rand_like(tl.empty(COUNT, dtype=tl.float64), **g), stats.uniform()),
@@ -37,6 +40,16 @@ SAMPLERS = {
     "bernoulli": (lambda **g: tl.bernoulli(tl.full((COUNT,), 0.2), **g), stats.bernoulli(0.2)),
     "bernoulli_": (lambda **g: tl.empty(COUNT, dtype=tl.bool).bernoulli_(0.7, **g), stats.bernoulli(0.7)),
     "randperm": (lambda **g: tl.randperm(4 * COUNT, **g)[:COUNT], stats.randint(0, 4 * COUNT)),
+    "exponential_": (lambda **g: tl.empty(COUNT).exponential_(4, **g), stats.expon(0, 0.25)),
+    "cauchy_": (lambda **g: tl.empty(COUNT).cauchy_(1, 2, **g), stats.cauchy(1, 2)),
+    "log_normal_": (lambda **g: tl.empty(COUNT).log_normal_(**g), stats.lognorm(2, 0, np.e)),
+    "geometric_": (lambda **g: tl.empty(COUNT, dtype=tl.int32).geometric_(0.3, **g), stats.geom(0.3)),
+    "poisson": (lambda **g: tl.poisson(tl.tensor(3.5).expand(COUNT), **g), stats.poisson(3.5)),
+    "binomial": (lambda **g: tl.binomial(tl.tensor(9.0), tl.full((COUNT,), 0.3), **g), stats.binom(9, 0.3)),
+    "gamma": (lambda **g: tl._standard_gamma(tl.full((COUNT,), 0.4), **g), stats.gamma(0.4)),
+    "multinomial": (lambda **g: tl.tensor(WEIGHTS).multinomial(COUNT, True, **g), PICKS),
+    "multinomial rows": (lambda **g: tl.multinomial(tl.tensor(WEIGHTS).expand(COUNT, 5), 1, **g), PICKS),
+    "multinomial first": (lambda **g: tl.multinomial(tl.tensor(WEIGHTS).expand(COUNT, 5), 2, **g)[:, 0], PICKS),
 }
 
 
@@ -77,3 +90,48 @@ def test_a_foreign_state_is_refused():
         tl.set_rng_state(tl.zeros(20, dtype=tl.uint8))
     with pytest.raises(TypeError, match="uint8"):
         tl.set_rng_state(tl.zeros(20))
+
+
+def test_multinomial_without_replacement_takes_empty_categories_last(backend):
+    picks = tl.multinomial(tl.tensor(WEIGHTS).expand(100, 5), 5)
+    assert (picks.dtype, picks.shape) == (tl.int64, (100, 5)) and tl.multinomial(tl.ones(0, 3), 2, True).shape == (0, 2)
+    assert all(sorted(row[:3]) == [1, 3, 4] and sorted(row[3:]) == [0, 2] for row in picks.tolist())
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda T: T.multinomial(T.tensor([1.0, -1.0]), 1),
+        lambda T: T.multinomial(T.tensor([1.0, np.nan]), 1),
+        lambda T: T.multinomial(T.tensor([1.0, np.inf]), 1),
+        lambda T: T.multinomial(T.tensor([[1.0, 1.0], [0.0, 0.0]]), 2, True),
+        lambda T: T.multinomial(T.ones(2), 3),
+        lambda T: T.multinomial(T.ones(2), 0),
+        lambda T: T.multinomial(T.ones(2, 2, 2), 1),
+        lambda T: T.poisson(T.tensor([-1.0])),
+        lambda T: T.empty(2).exponential_(0),
+        lambda T: T.empty(2).geometric_(1.5),
+        lambda T: T.empty(2).log_normal_(0, -1),
+    ],
+)
+def test_bad_parameters_are_refused(call):
+    for T in (torch, tl):
+        with pytest.raises(RuntimeError):
+            call(T)
+
+
+def test_a_gamma_sample_moves_with_its_quantile(backend):
+    concentration = tl.tensor([0.02, 0.7, 1.0, 30.0, 5e4, 1e8], dtype=tl.float64).repeat(50).requires_grad_()
+    sample = tl._standard_gamma(concentration)
+    sample.sum().backward()
+    a = to_numpy(concentration)
+    quantile, step = stats.gamma.cdf(to_numpy(sample), a), 1e-6 * a
+    slope = (stats.gamma.ppf(quantile, a + step) - stats.gamma.ppf(quantile, a - step)) / (2 * step)
+    np.testing.assert_allclose(to_numpy(concentration.grad), slope, 1e-5)
+
+
+@pytest.mark.parametrize("sample", [tl.bernoulli, tl.poisson, tl.normal])
+def test_other_samples_have_a_gradient_of_zero(sample):
+    parameter = tl.full((3,), 0.5, requires_grad=True)
+    sample(parameter).sum().backward()
+    assert parameter.grad.tolist() == [0, 0, 0]

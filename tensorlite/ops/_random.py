@@ -11,10 +11,12 @@ from .. import _device, _dtypes, _shapes
 from .._core import writes
 from .._core.generator import Generator, next_key
 from .._core.tensor import Tensor
-from .._dispatch import Operand, check_kind
+from .._dispatch import Operand, Primitive, check_kind
 from .._dtypes import DType
 from .._shapes import Ints, Shape
 from ..backends import _kernels
+from ..backends._backend import Array, Backend
+from ..backends._kernels import random as kernels
 from ..backends._selection import for_data, for_device
 from ._creation import like, made
 from ._export import export, function, method, named
@@ -43,6 +45,14 @@ def _normal(op: str, shape: Shape, dtype: DType, device: Any, generator: Generat
     if dtype.is_complex:
         return complex(*_normal(op, (2, *shape), dtype.to_real(), device, generator) * math.sqrt(0.5))
     return _draw(op, _kernels.normal, device, generator, shape, _dtypes.promote_types(dtype, _dtypes.float32)).to(dtype)
+
+
+def _with_zero_gradient(sample: Tensor, *parameters: Tensor) -> Tensor:
+    """As in PyTorch, a sample stays on the tape of its parameters, although no gradient reaches them."""
+    for parameter in parameters:
+        if parameter.requires_grad:
+            sample = sample.where(sample.new_ones((), dtype=_dtypes.bool_), parameter.to(sample._dtype))
+    return sample
 
 
 def _family(name: str, what: str, sampler: Sampler) -> None:
@@ -129,7 +139,7 @@ def normal(
             tensors[0].device,
         )
     noise = _normal("normal", _shapes.as_shape("normal", size), dtype or _dtypes.get_default_dtype(), device, generator)
-    return (noise * std + mean).detach().requires_grad_(requires_grad)
+    return _with_zero_gradient((noise * std + mean).detach().requires_grad_(requires_grad), *tensors)
 
 
 @method()
@@ -149,7 +159,8 @@ def bernoulli(input: Tensor, p: float | None = None, *, generator: Generator | N
     """Return ones and zeros, with the probabilities in ``input``, or with ``p`` everywhere."""
     if p is None:
         check_kind("bernoulli", input._dtype, "f")
-    return bernoulli_(input.new_empty(input._shape), input if p is None else p, generator=generator)
+    sample = bernoulli_(input.new_empty(input._shape), input if p is None else p, generator=generator)
+    return _with_zero_gradient(sample, input)
 
 
 def _exact_integers(dtype: DType) -> range:
@@ -233,3 +244,128 @@ def randperm(
     if n > _exact_integers(dtype).stop:
         raise RuntimeError(f"randperm: {dtype} cannot hold {n} different integers")
     return _draw("randperm", _kernels.permutation, device, generator, n).to(dtype).requires_grad_(requires_grad)
+
+
+def variates(op: str, law: str, like: Tensor, generator: Generator | None, *parameters: Operand) -> Tensor:
+    """Samples from one of NumPy's distributions, with the shape, dtype and device of ``like``."""
+    arrays = tuple(_widened(x)._read() if isinstance(x, Tensor) else x for x in parameters)
+    dtype = _dtypes.float32 if like._dtype in _dtypes.HALF_PRECISION else like._dtype
+    return _draw(op, kernels.variates, for_data(like._backend), generator, law, arrays, like._shape, dtype).to(
+        like._dtype
+    )
+
+
+def _widened(x: Tensor) -> Tensor:
+    return x.detach().float() if x._dtype in _dtypes.HALF_PRECISION else x.detach()
+
+
+def _check_positive(op: str, name: str, value: float) -> None:
+    if not value > 0:
+        raise RuntimeError(f"{op}: {name} must be positive, got {value}")
+
+
+@method()
+def exponential_(input: Tensor, lambd: float = 1.0, *, generator: Generator | None = None) -> Tensor:
+    """Fill with samples from the exponential distribution of rate ``lambd``."""
+    check_kind("exponential_", input._dtype, "f")
+    _check_positive("exponential_", "lambd", lambd)
+    return writes.write("exponential_", input, variates("exponential_", "exponential", input, generator, 1 / lambd))
+
+
+@method()
+def cauchy_(input: Tensor, median: float = 0.0, sigma: float = 1.0, *, generator: Generator | None = None) -> Tensor:
+    """Fill with samples from a Cauchy distribution."""
+    check_kind("cauchy_", input._dtype, "f")
+    _check_positive("cauchy_", "sigma", sigma)
+    values = variates("cauchy_", "standard_cauchy", _widened(input), generator) * sigma + median
+    return writes.write("cauchy_", input, values)
+
+
+@method()
+def log_normal_(input: Tensor, mean: float = 1.0, std: float = 2.0, *, generator: Generator | None = None) -> Tensor:
+    """Fill with samples whose logarithm is normal, with this mean and deviation."""
+    check_kind("log_normal_", input._dtype, "f")
+    _check_positive("log_normal_", "std", std)
+    return writes.write("log_normal_", input, variates("log_normal_", "lognormal", input, generator, mean, std))
+
+
+@method()
+def geometric_(input: Tensor, p: float, *, generator: Generator | None = None) -> Tensor:
+    """Fill with the number of trials up to and including the first success."""
+    check_kind("geometric_", input._dtype, "uif")
+    if not 0 < p < 1:
+        raise RuntimeError(f"geometric_: p must be strictly between 0 and 1, got {p}")
+    return writes.write("geometric_", input, variates("geometric_", "geometric", input, generator, p))
+
+
+@function(out=False)
+def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
+    """Return a Poisson sample for each rate in ``input``."""
+    check_kind("poisson", input._dtype, "f")
+    if not ((input >= 0) & (input < 9e18)).all():
+        raise RuntimeError("poisson: rates must be non-negative, and below 9e18")
+    return _with_zero_gradient(variates("poisson", "poisson", input, generator, input), input)
+
+
+@function(out=False)
+def binomial(count: Tensor, prob: Tensor, generator: Generator | None = None) -> Tensor:
+    """Return the number of successes in ``count`` trials of probability ``prob``."""
+    check_kind("binomial", count._dtype, "f")
+    if not ((count >= 0) & (count < 9e18) & (count == count.floor()) & (prob >= 0) & (prob <= 1)).all():
+        raise RuntimeError("binomial: needs whole counts from 0 to 9e18, and probabilities between 0 and 1")
+    like = count.expand(_shapes.broadcast("binomial", count._shape, prob._shape))
+    return variates("binomial", "binomial", like, generator, count.long(), prob)
+
+
+@export()
+def multinomial(
+    input: Tensor, num_samples: int, replacement: bool = False, *, generator: Generator | None = None
+) -> Tensor:
+    """Return ``num_samples`` indices for a vector of weights, or for each row of a matrix of them."""
+    (count,) = _shapes.as_ints("multinomial", "num_samples", num_samples)
+    check_kind("multinomial", input._dtype, "f")
+    if input.ndim not in (1, 2) or not input._shape[-1]:
+        raise RuntimeError(f"multinomial: needs a vector or a matrix with at least one category, got {input._shape}")
+    _check_positive("multinomial", "num_samples", count)
+    if count > input._shape[-1] and not replacement:
+        raise RuntimeError(f"multinomial: cannot draw {count} of {input._shape[-1]} categories without replacement")
+    weights = _widened(input).reshape(-1, input._shape[-1])
+    largest = weights.amax(1)
+    if not ((weights.amin(1) >= 0) & (largest < math.inf)).all():
+        raise RuntimeError("multinomial: probability tensor contains either `inf`, `nan` or element < 0")
+    if not largest.all():
+        raise RuntimeError("multinomial: invalid multinomial distribution (sum of probabilities <= 0)")
+    backend = for_data(input._backend)
+    found = _draw("multinomial", kernels.multinomial, backend, generator, weights._read(), count, replacement)
+    return found if input.ndim == 2 else found[0].clone()
+
+
+def no_gradient(what: str) -> Callable[[Tensor], Tensor]:
+    """The rule of an op that has none."""
+
+    def refuse(grad: Tensor) -> Tensor:
+        raise NotImplementedError(f"backward: the derivative of {what} is not implemented")
+
+    return refuse
+
+
+@Primitive.define("standard_gamma", kinds="f")
+def _gamma(backend: Backend, concentration: Array, *, key: _kernels.Key, least: float) -> Array:
+    dtype = backend._dtype_of[concentration.dtype]
+    sample = kernels.variates(backend, "standard_gamma", (concentration,), concentration.shape, dtype, key)
+    return backend.xp.maximum(sample, least)  # never zero, which is outside the support
+
+
+_gamma_slope = Primitive(kernels.gamma_slope, kinds="f")
+_gamma_slope.gradient(no_gradient("a gamma sample's gradient"))
+_gamma.gradients(lambda grad, concentration, result: grad * _gamma_slope(concentration, result))
+
+
+@function(out=False)
+def _standard_gamma(input: Tensor, generator: Generator | None = None) -> Tensor:
+    """Return a gamma sample of rate 1 for each concentration in ``input``, with its reparameterised gradient."""
+    check_kind("_standard_gamma", input._dtype, "f")
+    if (input < 0).any():
+        raise RuntimeError("_standard_gamma: concentrations must not be negative")
+    key = next_key("_standard_gamma", generator, input.device)
+    return _gamma(input, key=key, least=_dtypes.finfo(input._dtype).tiny)

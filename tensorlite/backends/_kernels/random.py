@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -41,6 +42,46 @@ def integers(backend: Backend, shape: Shape, low: int, high: int, key: Key) -> A
 @kernel
 def permutation(backend: Backend, count: int, key: Key) -> Array:
     return memory.from_host(backend, _stream(key).permutation(count).astype(np.int64))
+
+
+@kernel
+def variates(
+    backend: Backend, law: str, parameters: tuple[Any, ...], shape: Shape, dtype: _dtypes.dtype, key: Key
+) -> Array:
+    """Samples from the NumPy distribution named ``law``. Its parameters are numbers, or arrays that broadcast."""
+    given = [x if isinstance(x, _dtypes.Number) else memory.to_host(backend, x) for x in parameters]
+    return memory.from_host(backend, getattr(_stream(key), law)(*given, shape).astype(_host.NATIVE_DTYPES[dtype]))
+
+
+@kernel
+def multinomial(backend: Backend, weights: Array, count: int, replacement: bool, key: Key) -> Array:
+    """``count`` int64 indices for each row of a matrix of finite weights, none negative and some positive."""
+    rows, stream = memory.to_host(backend, weights).astype(np.float64), _stream(key)
+    if count > 1 and not replacement:  # a race: each index arrives after an exponential wait, at its weight's rate
+        arrivals = -stream.gumbel(size=rows.shape) - np.log(rows)
+        return memory.from_host(backend, np.argsort(arrivals, axis=1)[:, :count].astype(np.int64))
+    totals = np.cumsum(rows / rows.max(1, keepdims=True), axis=1)
+    points = stream.random((len(rows), count)) * totals[:, -1:]
+    if count == 1:
+        return memory.from_host(backend, (totals <= points).sum(1, np.int64, keepdims=True))
+    found = [np.searchsorted(row, wanted, "right") for row, wanted in zip(totals, points)]
+    return memory.from_host(backend, np.array(found, np.int64).reshape(points.shape))
+
+
+@kernel
+def gamma_slope(backend: Backend, concentration: Array, sample: Array) -> Array:
+    """How fast a gamma sample moves with its concentration, if its quantile stays the same."""
+    from scipy import special
+
+    a, x = (memory.to_host(backend, each).astype(np.float64) for each in (concentration, sample))
+    # SciPy has no derivative of the CDF in a, so take a central difference, in the tail that keeps its digits.
+    step, slope = 1e-5 * np.minimum(a, np.sqrt(a)), np.empty(x.shape)
+    for chosen, tail, sign in ((x < a, special.gammainc, -1), (~(x < a), special.gammaincc, 1)):
+        centre, at, half = a[chosen], x[chosen], step[chosen]
+        slope[chosen] = sign * (tail(centre + half, at) - tail(centre - half, at)) / (2 * half)
+    slope *= np.exp(special.gammaln(a) + x - (a - 1) * np.log(x))
+    slope = np.where(a > 1e6, (a + x) / (2 * a), slope)  # all but normal, and the density above has lost its digits
+    return memory.from_host(backend, slope.astype(_host.NATIVE_DTYPES[backend._dtype_of[sample.dtype]]))
 
 
 def hash_salts(key: Key, block: int = 0) -> list[int]:
