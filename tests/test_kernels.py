@@ -12,7 +12,7 @@ from reference import assert_same, both, to_numpy
 
 import tensorlite as tl
 import tensorlite.nn.functional as F
-from tensorlite.backends._numba import buffers
+from tensorlite.backends._numba import buffers, winograd
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -149,6 +149,45 @@ def test_large_convolutions(channels, filters, groups):
     assert_matches_float64(lambda T, *xs: T.conv2d(*xs, padding=1, groups=groups), *arrays)
 
 
+@pytest.fixture
+def winograd_results(monkeypatch):
+    """Whether each call that reached the Winograd engine was answered by it."""
+    answered, contract = [], winograd._contract
+
+    def watched(*args):
+        result = contract(*args)
+        answered.append(result is not NotImplemented)
+        return result
+
+    monkeypatch.setattr(winograd, "_contract", watched)
+    return answered
+
+
+@pytest.mark.parametrize(
+    ("shape", "filters", "padding"),
+    [
+        ((9, 37, 30, 23), 45, 1), ((4, 200, 8, 7), 300, 1), ((3, 64, 41, 38), 32, 0), ((2, 70, 21, 34), 290, (3, 2)),
+        ((40, 130, 4, 4), 150, 1),
+    ],
+)  # fmt: skip
+def test_winograd_in_all_three_directions(shape, filters, padding, winograd_results):
+    arrays = normal(*shape), normal(filters, shape[1], 3, 3) / 20, normal(filters)
+    assert_matches_float64(lambda T, x, w, b: T.conv2d(x, w, b, 1, padding), *arrays)
+    assert winograd_results == [True] * 3
+    with tl.backend("numba", conv_engine="direct"):
+        assert_matches_float64(lambda T, x, w, b: T.conv2d(x, w, b, 1, padding), *arrays)
+    assert len(winograd_results) == 3
+
+
+@pytest.mark.parametrize("value", [inf, nan, 3e38])
+def test_winograd_does_not_spread_what_is_not_finite(value, winograd_results):
+    x, weight = normal(4, 32, 24, 24), normal(32, 32, 3, 3) / 20
+    x[1, 2, 9, 10] = value
+    got = to_numpy(tl.conv2d(tl.tensor(x), tl.tensor(weight), padding=1))
+    assert winograd_results == [False]
+    np.testing.assert_allclose(got, torch.conv2d(torch.tensor(x), torch.tensor(weight), padding=1), 1e-4, 1e-4)
+
+
 def test_each_convolution_gradient_is_right_with_or_without_the_other(backend):
     def run(T):
         x, w = (T.tensor(array, requires_grad=True) for array in (normal(2, 3, 6, 6), normal(4, 3, 3, 3)))
@@ -164,15 +203,17 @@ def test_an_empty_batch_gives_zero_gradients(backend):
     assert all(param.grad.shape == param.shape and not param.grad.any() for param in layer.parameters())
 
 
-@pytest.mark.parametrize(("name", "engine"), [("numba", "direct"), ("numba", "unrolled"), ("numpy", "auto")])
-@pytest.mark.parametrize("shape", [(64, 16, 24, 24), (1, 16, 256, 144)])
-def test_the_workspace_caps_bytes_even_for_one_large_image(name, engine, shape, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "engine"), [("numba", "auto"), ("numba", "direct"), ("numba", "unrolled"), ("numpy", "auto")]
+)
+@pytest.mark.parametrize(("shape", "pad"), [((64, 16, 24, 24), 2), ((1, 16, 256, 144), 2), ((16, 32, 32, 32), 1)])
+def test_the_workspace_caps_bytes_even_for_one_large_image(name, engine, shape, pad, monkeypatch):
     monkeypatch.setattr(buffers, "_LARGEST", 0)  # so that every buffer is allocated where tracemalloc sees it
-    x, w, cap = tl.tensor(normal(*shape)), tl.tensor(normal(16, 16, 5, 5)), 1 << 20
+    x, w, cap = tl.tensor(normal(*shape)), tl.tensor(normal(shape[1], shape[1], 2 * pad + 1, 2 * pad + 1)), 1 << 20
     directions = [
-        lambda: F.conv2d(x, w, padding=2),
-        lambda: tl.nn.grad.conv2d_input(shape, w, x, padding=2),
-        lambda: tl.nn.grad.conv2d_weight(x, w.shape, x, padding=2),
+        lambda: F.conv2d(x, w, padding=pad),
+        lambda: tl.nn.grad.conv2d_input(shape, w, x, padding=pad),
+        lambda: tl.nn.grad.conv2d_weight(x, w.shape, x, padding=pad),
     ]
 
     def scratch(direction, workspace):

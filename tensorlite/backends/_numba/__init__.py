@@ -28,6 +28,7 @@ NUMBA._conv_engines.add("direct")
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 _LEAST_ELEMENTS = 1 << 14
 _LEAST_PRODUCTS = 1 << 18  # OpenBLAS starts its own threads above this, and two spinning pools starve each other
+_LEAST_WINOGRAD = 1 << 24  # smaller convolutions gain little, and stay exact on whole numbers
 
 
 @functools.cache
@@ -89,8 +90,15 @@ def _gate_conv(name: str, products: Callable[..., int]) -> None:
         if x.dtype not in _FLOATS or backend.conv_engine == "unrolled":
             return NotImplemented
         roomy = backend.conv_workspace >= 256 * _LEAST_PRODUCTS  # the pieces were cut to fit the direct engine
-        if backend.conv_engine == "auto" and roomy and products(x, other, *args) < _LEAST_PRODUCTS:
-            return NotImplemented
+        if backend.conv_engine == "auto":
+            count, (window, groups) = products(x, other, *args), args[-2:]
+            if roomy and count < _LEAST_PRODUCTS:
+                return NotImplemented
+            plain = (window.size, window.stride, window.dilation, groups) == ((3, 3), (1, 1), (1, 1), 1)
+            if plain and count >= _LEAST_WINOGRAD and x.dtype == np.float32:
+                result = _compiled("winograd", name)(backend.conv_workspace, x, other, *args)
+                if result is not NotImplemented:
+                    return result
         return _compiled("conv", name)(x, other, *args)
 
 

@@ -24,6 +24,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from . import cache, target
+from .frontend import inline, translate
 from .threads import COMPILING
 
 # Annotations for array arguments. Each arrives as a pointer to its first element, or null for None.
@@ -31,14 +32,8 @@ Floats = Any  # float32 or float64, the same for all in one call
 Doubles = Any
 Int64s = Any
 
-_OPTIONS = {"error_model": "numpy", "_nrt": False}
 _C_LIBRARY = {"memcpy", "memmove", "memset"}
 _log = logging.getLogger("tensorlite")
-
-
-def inline(function: Callable[..., Any]) -> Any:
-    """Make a function callable from compiled code."""
-    return numba.njit(function, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
 
 
 @functools.cache
@@ -128,16 +123,21 @@ class Compiled:
         def entry(number: int, block: Any) -> None:
             body(number, *unpack(block))
 
-        built = numba.cfunc(types.void(types.int64, types.CPointer(types.int64)), **_OPTIONS)(entry)
-        module = llvm.parse_assembly(built.inspect_llvm())
+        code, name = translate(entry, types.int64, types.CPointer(types.int64))
+        module = llvm.parse_assembly(code)
         for value in (*module.functions, *module.global_variables):
-            if value.name == built.native_name:
+            if value.name == name:
                 value.name = symbol
             elif not value.is_declaration:
                 value.linkage = "internal"
-        passes = llvm.create_new_module_pass_manager()
+        tuning = llvm.create_pipeline_tuning_options(speed_level=3)
+        tuning.loop_vectorization = tuning.slp_vectorization = False  # the kernels spell their vectors out
+        builder = llvm.create_pass_builder(_machine(), tuning)
+        passes = builder.getModulePassManager()
+        passes.add_ipsccp_pass()  # these find that subroutines never fail, and drop the code that would report it
+        passes.add_simplify_cfg_pass()
         passes.add_global_dead_code_eliminate_pass()
-        passes.run(module, llvm.create_pass_builder(_machine(), llvm.create_pipeline_tuning_options()))
+        passes.run(module, builder)
         outside = {each.name for each in module.functions if each.is_declaration and not each.name.startswith("llvm.")}
         if outside - _C_LIBRARY:  # loading this in a later process would abort it
             raise RuntimeError(f"the kernel {self.name} must not raise or allocate, but calls {sorted(outside)}")

@@ -17,6 +17,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
+from . import buffers
 from .compiler import Compiled, Int64s, inline
 from .simd import Call, instruction
 from .target import IS_X86
@@ -70,6 +71,26 @@ def _wait(polls: int, give_way: int) -> None:
     _pause()
     if polls % 256 == 255:  # with more threads than cores, the one that we wait for may need ours
         _invoke(give_way)
+
+
+@inline
+def claim(taken: Int64s, slots: int) -> int:
+    """The number of a scratch area that no other running item has. See ``scratch``."""
+    slot = 0
+    while not _swap(taken, slot, 0, 1):
+        slot = (slot + 1) % slots
+    return slot
+
+
+@inline
+def release(taken: Int64s, slot: int) -> None:
+    _add(taken, slot, -1)
+
+
+def scratch(size: int, dtype: Any) -> tuple[np.ndarray, np.ndarray, int, int]:
+    """An area for each thread, the arguments of ``claim``, and the step from one area to the next."""
+    slots = get_num_threads()
+    return buffers.empty((slots, int(size)), dtype), np.zeros(slots, np.int64), slots, size
 
 
 @inline
@@ -169,4 +190,4 @@ class parallel(Compiled):
         block = ctypes.c_char_p(self.pack(*args))
         if items > 1:
             pool.wake()
-        pool.launch(items, _launch.pack(pool.shared, code, ctypes.c_void_p.from_buffer(block).value, _YIELD_AT))
+        pool.launch(int(items), _launch.pack(pool.shared, code, ctypes.c_void_p.from_buffer(block).value, _YIELD_AT))

@@ -19,11 +19,36 @@ from .pool import parallel
 from .simd import advanced, fma, given, lanes, load, store, zeros
 from .target import REGISTERS, VECTOR_BYTES
 
-_TILE_ROWS = 6
-_WIDEST = REGISTERS // 8  # vectors in a row of the tile: six rows of sums, and one of the right operand, must fit
+TILE_ROWS = 6
+WIDEST = REGISTERS // 8  # vectors in a row of the tile: six rows of sums, and one of the right operand, must fit
 _DEPTH_BLOCK = 256  # this much of a panel stays in cache; summing block by block also keeps float32 accurate
-_ROW_BLOCK = 16 * _TILE_ROWS
+_ROW_BLOCK = 16 * TILE_ROWS
 _ENOUGH_ITEMS = 32
+
+
+@inline
+def six_rows(
+    initial: Any,
+    a: Floats,
+    a_rows: Int64s,
+    rows: int,
+    a_depth: Int64s,
+    b: Floats,
+    b_depth: Int64s,
+    depth: int,
+    count: int,
+) -> tuple[Any, ...]:
+    """The register tile: ``initial + a @ b``, for ``count`` columns. With fewer than six rows, the last repeats."""
+    last = rows - 1
+    a0, a1 = advanced(a, a_rows[0]), advanced(a, a_rows[min(1, last)])
+    a2, a3 = advanced(a, a_rows[min(2, last)]), advanced(a, a_rows[min(3, last)])
+    a4, a5 = advanced(a, a_rows[min(4, last)]), advanced(a, a_rows[min(5, last)])
+    s0 = s1 = s2 = s3 = s4 = s5 = initial
+    for k in range(depth):
+        at, right = a_depth[k], load(b, b_depth[k], count, initial)
+        s0, s1, s2 = fma(a0[at], right, s0), fma(a1[at], right, s1), fma(a2[at], right, s2)
+        s3, s4, s5 = fma(a3[at], right, s3), fma(a4[at], right, s4), fma(a5[at], right, s5)
+    return s0, s1, s2, s3, s4, s5
 
 
 @inline
@@ -51,16 +76,11 @@ def _tiles(
     for start in range(0, depth, _DEPTH_BLOCK):
         first = start == 0
         initial = load(bias, 0, count, zero) if biased and first else zero
-        for row in range(0, rows, _TILE_ROWS):
-            last = rows - 1  # a short tile repeats its last row, and does not store the repeats
-            a0, a1 = advanced(a, a_rows[row]), advanced(a, a_rows[min(row + 1, last)])
-            a2, a3 = advanced(a, a_rows[min(row + 2, last)]), advanced(a, a_rows[min(row + 3, last)])
-            a4, a5 = advanced(a, a_rows[min(row + 4, last)]), advanced(a, a_rows[min(row + 5, last)])
-            s0 = s1 = s2 = s3 = s4 = s5 = initial
-            for k in range(start, min(start + _DEPTH_BLOCK, depth)):
-                at, right = a_depth[k], load(b, b_depth[k], count, zero)
-                s0, s1, s2 = fma(a0[at], right, s0), fma(a1[at], right, s1), fma(a2[at], right, s2)
-                s3, s4, s5 = fma(a3[at], right, s3), fma(a4[at], right, s4), fma(a5[at], right, s5)
+        for row in range(0, rows, TILE_ROWS):
+            s0, s1, s2, s3, s4, s5 = six_rows(
+                initial, a, advanced(a_rows, row), rows - row, advanced(a_depth, start),
+                b, advanced(b_depth, start), min(_DEPTH_BLOCK, depth - start), count,
+            )  # fmt: skip
             _finish(out, out_rows[row], count, s0, first)
             if row + 1 < rows:
                 _finish(out, out_rows[row + 1], count, s1, first)
@@ -143,10 +163,10 @@ def _product(
         _lanewise(*args)
     elif args[-1] <= lanes(out):
         _tiles(zeros(out), *args)
-    elif _WIDEST == 2 or args[-1] <= 2 * lanes(out):
+    elif WIDEST == 2 or args[-1] <= 2 * lanes(out):
         _tiles(zeros(out, 2), *args)
     else:
-        _tiles(zeros(out, _WIDEST), *args)
+        _tiles(zeros(out, WIDEST), *args)
 
 
 def _tables(x: Array, *ends: int) -> list[np.ndarray]:
@@ -179,11 +199,11 @@ def contract(out: Array, a: Array, b: Array, bias: Array | None, batch_dims: int
         bias, batch_dims = None if bias is None else bias[:, 0], 0
     batch, row_end, columns = out.shape[:batch_dims], out.ndim - 1, out.shape[-1]
     rows, depth = math.prod(out.shape[batch_dims:-1]), math.prod(a.shape[row_end:])
-    width = panel_step = _WIDEST * VECTOR_BYTES // out.itemsize
+    width = panel_step = WIDEST * VECTOR_BYTES // out.itemsize
     adjacent = columns == 1 or b.strides[-1] == b.itemsize
-    if not adjacent or (columns > width and rows > 4 * _TILE_ROWS and not lanewise):
+    if not adjacent or (columns > width and rows > 4 * TILE_ROWS and not lanewise):
         b, panel_step = _panels(b, batch_dims, min(width, columns))
-    row_block = _TILE_ROWS * items_for(rows, _TILE_ROWS * items_for(rows, _ROW_BLOCK))
+    row_block = TILE_ROWS * items_for(rows, TILE_ROWS * items_for(rows, _ROW_BLOCK))
     items = math.prod(batch) * items_for(rows, row_block) * items_for(columns, width)
     # A small result of a long sum, such as a weight gradient, is shared out by depth and added up afterwards.
     share = _DEPTH_BLOCK * max(items_for(depth, _DEPTH_BLOCK * max(_ENOUGH_ITEMS // items, 1)), 4)
@@ -222,5 +242,5 @@ def matmul(a: Array, b: Array, bias: Array | None) -> Array:
 def _cost(a: Array, b: Array) -> float:
     """Roughly the cycles for each step of depth, to choose between ``a @ b`` and the transpose of ``b.T @ a.T``."""
     rows, columns = a.shape[-2], b.shape[-1]
-    products = _TILE_ROWS * items_for(rows, _TILE_ROWS) * items_for(columns * b.itemsize, VECTOR_BYTES)
+    products = TILE_ROWS * items_for(rows, TILE_ROWS) * items_for(columns * b.itemsize, VECTOR_BYTES)
     return products + columns * (0.25 if b.strides[-1] == b.itemsize else 1)

@@ -151,6 +151,31 @@ def store(call: Call) -> None:
     call.access(call.types[3], call.values[0], call.arg(1), call.arg(2), call.values[3])
 
 
+def _lane_addresses(call: Call, lanes: int) -> list[Any]:
+    """Lanes from ``count`` on have the address of the last one before it."""
+    builder, last = call.builder, call.builder.sub(call.arg(3), _I64(1))
+    places = [builder.select(builder.icmp_signed("<", _I64(lane), last), _I64(lane), last) for lane in range(lanes)]
+    first = builder.gep(call.values[0], [call.arg(1)])
+    return [builder.gep(first, [builder.mul(place, call.arg(2))]) for place in places]
+
+
+@instruction(lambda pointer, offset, step, count: _native(pointer))
+def load_spaced(call: Call) -> Any:
+    """``load_spaced(pointer, offset, step, count)``: elements ``step`` apart. Further lanes repeat the last."""
+    vector = call.context.get_value_type(call.result)(ir.Undefined)
+    for lane, address in enumerate(_lane_addresses(call, call.result.lanes)):
+        vector = call.builder.insert_element(vector, call.builder.load(address), _I32(lane))
+    return vector
+
+
+@instruction(lambda pointer, offset, step, count, vector: types.none)
+def store_spaced(call: Call) -> None:
+    """``store_spaced(pointer, offset, step, count, vector)``"""
+    # Backwards, so that the last element ends up with its own lane.
+    for lane, address in list(enumerate(_lane_addresses(call, call.types[4].lanes)))[::-1]:
+        call.builder.store(call.builder.extract_element(call.values[4], _I32(lane)), address)
+
+
 @instruction(lambda scalar, like: Vector(types.unliteral(scalar), like.lanes))
 def splat(call: Call) -> Any:
     """``splat(scalar, like)``: as many copies as ``like`` has lanes."""

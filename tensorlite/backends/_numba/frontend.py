@@ -1,0 +1,53 @@
+"""numba as a front end alone: from Python functions to LLVM code that is not yet optimised.
+
+Left to itself, numba optimises and assembles every function, and then again inside each caller. Kernels are nested
+several calls deep, so doing both once, on the finished kernel, compiles them several times sooner.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from numba.core import codegen, compiler
+
+
+class _Unoptimised(codegen.JITCodeLibrary):
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self.codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _Pipeline(compiler.Compiler):
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = _Unoptimised(self.state.targetctx.codegen(), function.__name__)
+        self.state.flags.no_compile = True
+        result = super().compile_extra(function)
+        result.library.finalize()
+        key = object().__sizeof__  # callers look a function up by its entry point, which must be a built-in
+        self.state.targetctx.insert_user_function(key, result.fndesc, [result.library])
+        return result._replace(entry_point=key)
+
+
+_translated = functools.partial(
+    numba.njit, pipeline_class=_Pipeline, error_model="numpy", _nrt=False, no_cpython_wrapper=True
+)
+
+# These make a function callable from compiled code. A subroutine is for what is large and called from several places.
+subroutine: Any = functools.partial(_translated, no_cfunc_wrapper=True)
+inline: Any = functools.partial(subroutine, forceinline=True)
+
+
+def translate(function: Callable[..., None], *kinds: Any) -> tuple[str, str]:
+    """The LLVM code of a function and all that it calls, and the name by which C would call it."""
+    (result,) = _translated(numba.types.void(*kinds), no_cfunc_wrapper=False, forceinline=True)(
+        function
+    ).overloads.values()
+    return result.library.get_llvm_str(), result.fndesc.llvm_cfunc_wrapper_name
