@@ -23,12 +23,25 @@ def _scatter(backend: Backend, x: Array, index: tuple[Array, ...], values: Array
     return x
 
 
+def _scatter_reduce(backend: Backend, x: Array, values: Array, *, index: tuple[Array, ...], combine: str) -> Array:
+    result = x.copy()
+    getattr(np, combine).at(result, index, values)
+    return result
+
+
 def _sum(backend: Backend, x: Array, *, dims: tuple[int, ...], keepdim: bool = False) -> Any:
     # NumPy adds pairwise along the innermost run of memory, and one by one along any other.
     pairwise = x.flags.c_contiguous and len(dims) == x.ndim - min(dims, default=0)
     if pairwise or math.prod([x.shape[dim] for dim in dims]) <= SHORT_SUM:
         return np.add.reduce(x, dims, x.dtype, None, keepdim)  # type: ignore[call-overload]
     return NotImplemented
+
+
+def _accumulate(backend: Backend, x: Array, *, dim: int, combine: str) -> Array:
+    if x.dtype.kind == "c":
+        return NotImplemented
+    running = np.float64 if combine == "logaddexp" else x.dtype
+    return getattr(np, combine).accumulate(x, dim, running).astype(x.dtype, copy=False)
 
 
 def _arg_extreme(backend: Backend, x: Array, *, dim: int, largest: bool) -> Array:
@@ -44,7 +57,9 @@ def _make_complex(backend: Backend, real: Array, imag: Array) -> Array:
 KERNELS: dict[str, Kernel] = {
     "gather": _gather,
     "scatter": _scatter,
+    "scatter_reduce": _scatter_reduce,
     "sum": _sum,
+    "accumulate": _accumulate,
     "arg_extreme": _arg_extreme,
     "make_complex": _make_complex,
 }

@@ -24,12 +24,10 @@ def _comparison(name: str, standard_name: str, symbol: str, kinds: str = "buif")
     op = _standard(name, standard_name, kinds=kinds, widens="b")
 
     def compare(input: Tensor, other: Operand) -> Tensor:
-        if input._dtype._category == 1 and input._dtype is not _dtypes.int64:
-            number = as_number(other)
-            if isinstance(number, int) and number not in _dtypes.integer_range(input._dtype):
-                input = input.to(_dtypes.int64)  # compare by value: 300 must not wrap round to a uint8
-        if isinstance(other, int) and other >= 2**63 and input._dtype._category <= 1:
-            input, other = input.new_zeros(input._shape, dtype=_dtypes.int64), 1
+        number = as_number(other) if input._dtype._category <= 1 else None
+        if isinstance(number, int) and number not in _dtypes.integer_range(input._dtype):
+            # Compare by value: 300 must not wrap round to a uint8. Only its side of the range matters.
+            input, other = input.new_zeros(input._shape, dtype=_dtypes.int8), 1 if number > 0 else -1
         return op(input, other)
 
     aliases = () if name == "eq" else (standard_name,)

@@ -8,14 +8,13 @@ from typing import Any, NamedTuple
 from .. import _dtypes, _shapes
 from .._core import writes
 from .._core.tensor import Tensor
-from .._dispatch import Operand, Primitive, as_number
-from .._dtypes import Number
+from .._dispatch import Primitive, as_number
 from .._shapes import Shape
 from ..backends import _host, _kernels
 from ..backends._backend import Array, Backend
 from ..backends._selection import for_data
 from ._creation import arange, tensor
-from ._export import export, method, special
+from ._export import export, function, method, special
 from ._views import SLICE
 
 GATHER = Primitive(_kernels.gather, "index", widens="", tensors=("index",))
@@ -150,10 +149,10 @@ def __getitem__(input: Tensor, index: Any) -> Tensor:
 
 @special
 def __setitem__(input: Tensor, index: Any, value: Any) -> None:
-    _assign("index assignment", input, index, value, False)
+    assign("index assignment", input, index, value, False)
 
 
-def _assign(op: str, input: Tensor, index: Any, value: Any, accumulate: bool) -> Tensor:
+def assign(op: str, input: Tensor, index: Any, value: Any, accumulate: bool) -> Tensor:
     view, tensors, shape, place = _pick(input, index)
     if as_number(value) is not None:
         value = input.new_full((), value)
@@ -182,7 +181,7 @@ def _assign(op: str, input: Tensor, index: Any, value: Any, accumulate: bool) ->
 @method()
 def index_put_(input: Tensor, indices: tuple[Tensor, ...], values: Tensor, accumulate: bool = False) -> Tensor:
     """Do ``input[indices] = values``. With ``accumulate``, add them instead, repeated indices included."""
-    return _assign("index_put_", input, tuple(indices), values, accumulate)
+    return assign("index_put_", input, tuple(indices), values, accumulate)
 
 
 @export(out=False)
@@ -201,14 +200,14 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
 
 
 def _checked_index(
-    op: str, input: Tensor, dim: int, index: Tensor, error: type[Exception]
+    op: str, input: Tensor, dim: int, index: Tensor, error: type[Exception], wraps: bool = False
 ) -> tuple[Tensor, int, Tensor]:
     """Check ``index`` against ``dim``, and give a 0-d input or index one dimension."""
     dim = _shapes.wrap_dim(op, dim, len(input._shape))
     if index._dtype not in (_dtypes.int64, _dtypes.int32) and 0 not in index._shape:
         raise RuntimeError(f"{op}: the index must be int64 or int32, got {index._dtype}")
     input, index = (x if x._shape else x.view(1) for x in (input, index.to(_dtypes.int64)))
-    _check_bounds(op, index, dim, input._shape[dim], error)
+    _check_bounds(op, index, dim, input._shape[dim], error, wraps)
     return input, dim, index
 
 
@@ -221,7 +220,7 @@ def along_dim(index: Tensor, dim: int) -> tuple[Tensor, ...]:
     )
 
 
-def _full_index(op: str, input: Tensor, dim: int, index: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
+def full_index(op: str, input: Tensor, dim: int, index: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
     input, dim, index = _checked_index(op, input, dim, index, RuntimeError)
     if 0 in index._shape:
         return input, (index,) * input.ndim
@@ -236,88 +235,67 @@ def _full_index(op: str, input: Tensor, dim: int, index: Tensor) -> tuple[Tensor
 @export()
 def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """Pick along ``dim``: for ``dim=1``, ``result[i, j] = input[i, index[i, j]]``."""
-    source, full = _full_index("gather", input, dim, index)
+    source, full = full_index("gather", input, dim, index)
     result = GATHER(source, index=full)
     return result if index._shape else result.view(())
 
 
-def _scatter(op: str, input: Tensor, dim: int, index: Tensor, src: Any, accumulate: bool) -> Tensor:
-    target, full = _full_index(op, input, dim, index)
-    if not isinstance(src, Tensor):
-        src = input.new_full((), src)
-    elif src._dtype is not input._dtype:
-        raise RuntimeError(f"{op}: src must have the input's dtype, {input._dtype}, got {src._dtype}")
-    elif 0 not in index._shape:
-        have, need = src._shape or (1,), index._shape or (1,)
-        if len(have) != len(need) or any(a < b for a, b in zip(have, need)):
-            raise RuntimeError(f"{op}: src {src._shape} must be at least as large as the index {index._shape}")
-        src = src if have == need else src[tuple(map(slice, need))]
-    if 0 not in index._shape:
-        writes.write(op, target, src, full, accumulate)
-    return input
+@export()
+def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
+    """Like ``gather``, where the other dimensions broadcast. With no ``dim``, both are flattened."""
+    if dim is None:
+        return take_along_dim(input.reshape(-1), indices.reshape(-1), 0)
+    if input.ndim != indices.ndim or indices._dtype is not _dtypes.int64:
+        raise RuntimeError(f"take_along_dim: needs int64 indices of {input.ndim} dimensions, got {indices._describe()}")
+    source, dim, index = _checked_index("take_along_dim", input, dim, indices, RuntimeError, wraps=True)
+    shape = _shapes.broadcast("take_along_dim", _shapes.with_size(source._shape, dim, 1), index._shape)
+    source = source.expand(_shapes.with_size(shape, dim, source._shape[dim]))
+    return GATHER(source, index=along_dim(index.expand(shape), dim)).view(shape if input._shape else ())
 
 
-@method()
-def scatter_(
-    input: Tensor, dim: int, index: Tensor, src: Operand | None = None, *, value: Number | None = None
-) -> Tensor:
-    """Write along ``dim``: for ``dim=1``, ``input[i, index[i, j]] = src[i, j]``."""
-    return _scatter("scatter", input, dim, index, value if src is None else src, False)
+def _unravelled(index: Tensor, shape: Shape) -> tuple[Tensor, ...]:
+    return tuple(index // stride % size for size, stride in zip(shape, _shapes.dense_strides(shape)))
+
+
+@function(out=False)
+def unravel_index(indices: Tensor, shape: _shapes.Ints) -> tuple[Tensor, ...]:
+    """Turn positions in a flattened tensor of ``shape`` into one tensor of positions for each dimension."""
+    sizes = _shapes.as_ints("unravel_index", "shape", shape)
+    if indices._dtype._category != 1 or min(sizes, default=0) < 0:
+        raise ValueError(f"unravel_index: needs integers and sizes that are not negative, got {indices._dtype} and {sizes}")
+    return _unravelled(indices.long(), sizes)
+
+
+def flat_index(op: str, input: Tensor, index: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
+    """A view of ``input``, and its index for positions that count the elements as if it were flattened."""
+    if index._dtype is not _dtypes.int64:
+        raise RuntimeError(f"{op}: the index must be int64, got {index._dtype}")
+    _check_bounds(op, index, 0, input.numel(), IndexError, wraps=True)
+    return (input.view(input.numel()), (index,)) if input.is_contiguous() else (input, _unravelled(index, input._shape))
 
 
 @export()
-def scatter(
-    input: Tensor, dim: int, index: Tensor, src: Operand | None = None, *, value: Number | None = None
-) -> Tensor:
-    """The out-of-place form of :meth:`scatter_`."""
-    return scatter_(input.clone(), dim, index, src, value=value)
+def take(input: Tensor, index: Tensor) -> Tensor:
+    """Return the elements at ``index``, which counts them as if ``input`` were flattened."""
+    source, full = flat_index("take", input, index.view(index._shape or 1))
+    return GATHER(source, index=full).view(index._shape)
 
 
-@method()
-def scatter_add_(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
-    """Like :meth:`scatter_`, adding instead of writing."""
-    return _scatter("scatter_add", input, dim, index, src, True)
-
-
-@export()
-def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
-    """The out-of-place form of :meth:`scatter_add_`."""
-    return scatter_add_(input.clone(), dim, index, src)
-
-
-def _slices(op: str, input: Tensor, dim: int, index: Tensor) -> tuple[Tensor, int, Tensor]:
+def checked_slices(
+    op: str, input: Tensor, dim: int, index: Tensor, error: type[Exception], wraps: bool = False
+) -> tuple[Tensor, int, Tensor]:
     if index.ndim > 1:
         raise IndexError(f"{op}: the index must be a vector, got shape {index._shape}")
-    # PyTorch's exception for an index out of range depends on the dimension.
-    return _checked_index(op, input, dim, index, IndexError if dim in (0, -input.ndim) else RuntimeError)
+    return _checked_index(op, input, dim, index, error, wraps)
 
 
 @export()
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """Return the slices along ``dim`` that ``index`` lists."""
-    source, dim, index = _slices("index_select", input, dim, index)
+    error = IndexError if dim in (0, -input.ndim) else RuntimeError  # as in PyTorch, it depends on the dimension
+    source, dim, index = checked_slices("index_select", input, dim, index, error)
     result = source[(slice(None),) * dim + (index,)]
     return result if input._shape else result.view(())
-
-
-@method()
-def index_add_(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1) -> Tensor:
-    """Add ``alpha * source`` to the slices along ``dim`` that ``index`` lists, repeats included."""
-    target, dim, index = _slices("index_add", input, dim, index)
-    wanted = _shapes.with_size(target._shape, dim, len(index))
-    if (source._shape or (1,)) != wanted or source._dtype is not input._dtype:
-        raise RuntimeError(
-            f"index_add: the source must be {input._dtype._name} of shape {wanted}, got {source._describe()}"
-        )
-    scaled = source if alpha == 1 else source * source.new_full((), alpha)
-    _assign("index_add", target, (slice(None),) * dim + (index,), scaled, True)
-    return input
-
-
-@export()
-def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1) -> Tensor:
-    """The out-of-place form of :meth:`index_add_`."""
-    return index_add_(input.clone(), dim, index, source, alpha=alpha)
 
 
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:

@@ -146,6 +146,54 @@ def repeat(input: Tensor, *repeats: Ints) -> Tensor:
     return tiled._copy_in_order(None).view([count * size for count, size in pairs])
 
 
+@export(out=False)
+def tile(input: Tensor, *counts: Ints, dims: Ints | None = None) -> Tensor:
+    """Like ``repeat``, where leading dimensions that have no count are kept once."""
+    given = _shapes.as_ints("tile", "dims", counts if dims is None else dims)
+    return repeat(input, (1,) * (input.ndim - len(given)) + given)
+
+
+@export(out=False)
+def repeat_interleave(
+    input: Tensor, repeats: int | Tensor | None = None, dim: int | None = None, *, output_size: int | None = None
+) -> Tensor:
+    """Repeat each slice along ``dim`` in place. With counts alone, repeat each one's index that many times."""
+    if repeats is None:
+        input, repeats = arange(input.numel(), dtype=input._dtype, device=input.device), input
+    x, dim = (input.reshape(-1), 0) if dim is None else (input, _shapes.wrap_dim("repeat_interleave", dim, input.ndim))
+    size = x.size(dim)
+    if isinstance(repeats, Tensor) and (repeats.ndim > 1 or repeats.numel() not in (1, size)):
+        raise RuntimeError(f"repeat_interleave: needs one count, or {size} of them, got shape {repeats._shape}")
+    if isinstance(repeats, Tensor) and repeats._dtype not in (_dtypes.int64, _dtypes.int32):
+        raise NotImplementedError(f"repeat_interleave: the counts must be int64 or int32, got {repeats._dtype}")
+    if isinstance(repeats, Tensor) and repeats.numel() != 1:
+        if (repeats < 0).any():
+            raise RuntimeError(f"repeat_interleave: counts must not be negative, got {int(repeats.min())}")
+        starts = repeats.cumsum(0)[:-1].bincount(minlength=int(repeats.sum()) + 1)
+        result = x.index_select(dim, starts[:-1].cumsum(0))
+    else:
+        (count,) = _shapes.as_shape("repeat_interleave", repeats)
+        spread = x.unsqueeze(dim + 1).expand(_shapes.with_size(x._shape, dim, size, count))
+        result = spread._copy_in_order(None).view(_shapes.with_size(x._shape, dim, size * count))
+    if output_size not in (None, result._shape[dim]):
+        raise RuntimeError(f"repeat_interleave: output_size must be {result._shape[dim]}, got {output_size}")
+    return result
+
+
+@function(out=False)
+def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
+    """Expand each vector along a dimension of its own. ``indexing="xy"`` swaps the first two dimensions."""
+    vectors = tensors[0] if len(tensors) == 1 and isinstance(tensors[0], list | tuple) else tensors
+    _check_sequence("meshgrid", vectors)
+    if any(x.ndim > 1 or x._dtype is not vectors[0]._dtype or x.device is not vectors[0].device for x in vectors):
+        raise RuntimeError(f"meshgrid: needs vectors of one dtype and device, got {[x._describe() for x in vectors]}")
+    if indexing not in (None, "ij", "xy"):
+        raise RuntimeError(f"meshgrid: indexing must be 'ij' or 'xy', got {indexing!r}")
+    dims = [1, 0, *range(2, len(vectors))] if indexing == "xy" and len(vectors) > 1 else range(len(vectors))
+    shape = [vectors[dim].numel() for dim in dims]
+    return tuple(x.view((x.numel(),) + (1,) * (len(shape) - dim - 1)).expand(shape) for x, dim in zip(vectors, dims))
+
+
 @Primitive.define(widens="")
 def _flip(backend: Backend, x: Array, *, dims: Shape) -> Array:
     return _kernels.copy(backend, backend.xp.flip(x, axis=dims) if dims else x)
@@ -175,25 +223,6 @@ def roll(input: Tensor, shifts: Ints, dims: Ints | None = None) -> Tensor:
         tail = step % size if size else 0
         input = cat(split(input, [size - tail, tail], dim)[::-1], dim)
     return input
-
-
-def _distance_above_diagonal(op: str, input: Tensor) -> Tensor:
-    if input.ndim < 2:
-        raise RuntimeError(f"{op}: needs at least 2 dimensions, got shape {input._shape}")
-    rows, columns = (arange(size, device=input.device) for size in input._shape[-2:])
-    return columns - rows[:, None]
-
-
-@export(inplace=True)
-def tril(input: Tensor, diagonal: int = 0) -> Tensor:
-    """Zero the elements above a diagonal."""
-    return input.masked_fill(_distance_above_diagonal("tril", input) > diagonal, 0)
-
-
-@export(inplace=True)
-def triu(input: Tensor, diagonal: int = 0) -> Tensor:
-    """Zero the elements below a diagonal."""
-    return input.masked_fill(_distance_above_diagonal("triu", input) < diagonal, 0)
 
 
 def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: Number | None = None) -> Tensor:

@@ -34,7 +34,7 @@ def _with_dims(reduced: Tensor, shape: Shape, dims: Shape) -> Tensor:
     return reduced.reshape([1 if dim in dims else size for dim, size in enumerate(shape)])
 
 
-def _accumulated(input: Tensor, dtype: DType | None) -> Tensor:
+def accumulated(input: Tensor, dtype: DType | None) -> Tensor:
     """Sums and products of integers are int64, unless a dtype is given."""
     if dtype is None:
         return input if input._dtype._differentiable else input.to(_dtypes.int64)
@@ -50,7 +50,7 @@ def sum(input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype:
     """Return the sum over ``dim``. It stays accurate in float32 however long it is."""
     if dtype is _dtypes.bool_:
         return sum(input.to(dtype), dim, keepdim).to(dtype)
-    return SUM(_accumulated(input, dtype), dims=reduced_dims("sum", input, dim), keepdim=keepdim)
+    return SUM(accumulated(input, dtype), dims=reduced_dims("sum", input, dim), keepdim=keepdim)
 
 
 @method()
@@ -59,7 +59,7 @@ def sum_to_size(input: Tensor, *size: Ints) -> Tensor:
     shape = _shapes.as_ints("sum_to_size", "size", size)
     lead = len(input._shape) - len(shape)
     if lead >= 0 and input._shape[lead:] == shape:
-        return SUM(_accumulated(input, None), dims=tuple(range(lead))) if lead else input
+        return SUM(accumulated(input, None), dims=tuple(range(lead))) if lead else input
     _shapes.check_broadcasts_to("sum_to_size", "the result", shape, input._shape)
     dims = (*range(lead), *(dim for dim, size in enumerate(shape, lead) if size == 1))
     return sum(input, dims).reshape(shape)
@@ -82,7 +82,7 @@ def mean(input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype
 @in_float32
 def prod(input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     """Return the product over ``dim``."""
-    dims, x = reduced_dims("prod", input, dim), _accumulated(input, dtype)
+    dims, x = reduced_dims("prod", input, dim), accumulated(input, dtype)
     x = x.movedim(dims[0], 0) if len(dims) == 1 else x.reshape(-1)
     # Multiplying halves together has the right derivatives of every order at zeros, which result / x has not.
     x = x.clone() if len(x) else sum(x, 0, True, dtype=x._dtype) + 1
@@ -90,17 +90,6 @@ def prod(input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype:
         halves = x[: count // 2] * x[count // 2 : count // 2 * 2]
         x = cat([halves, x[-1:]]) if count % 2 else halves
     return (_with_dims(x, input._shape, dims) if keepdim else x[0]).contiguous()
-
-
-_cumsum = Primitive(_kernels.cumsum, kinds="uifc")
-_cumsum.gradients(lambda grad, dim: _cumsum(grad.flip(dim), dim=dim).flip(dim))
-
-
-@export(inplace=True)
-def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
-    """Return the running sums along ``dim``."""
-    dim, x = _shapes.wrap_dim("cumsum", dim, input.ndim), _accumulated(input, dtype)
-    return _cumsum(x, dim=dim) if x._shape else x.clone()
 
 
 @Primitive.define("amax", kinds="buif")

@@ -23,7 +23,7 @@ def _primitive(name: str, rule: Callable[..., Tensor], standard_name: str = "", 
     return op
 
 
-def _publish(op: Primitive, doc: str, *aliases: str) -> None:
+def publish(op: Primitive, doc: str, *aliases: str) -> None:
     def definition(input: Tensor) -> Tensor:
         return op(input)
 
@@ -31,7 +31,7 @@ def _publish(op: Primitive, doc: str, *aliases: str) -> None:
 
 
 def _analytic(name: str, doc: str, rule: Callable[..., Tensor], *aliases: str) -> None:
-    _publish(_primitive(name, rule, floats=True), doc, *aliases)
+    publish(_primitive(name, rule, floats=True), doc, *aliases)
 
 
 _analytic("exp", "the exponential", lambda grad, result: grad * c(result))
@@ -55,9 +55,9 @@ _analytic("acosh", "the inverse of cosh", lambda grad, x: grad * c((x + 1).rsqrt
 _analytic("atanh", "the inverse of tanh", lambda grad, x: grad / c(1 - x * x), "arctanh")
 
 NEG = _primitive("neg", lambda grad: -grad, "negative", kinds="uifc")
-_publish(NEG, "the negative", "negative")
-_publish(_primitive("abs", lambda grad, x: grad * x.sgn(), kinds="uifc"), "the absolute value", "absolute")
-_publish(_primitive("square", lambda grad, x: grad * c(2 * x)), "the square")
+publish(NEG, "the negative", "negative")
+publish(_primitive("abs", lambda grad, x: grad * x.sgn(), kinds="uifc"), "the absolute value", "absolute")
+publish(_primitive("square", lambda grad, x: grad * c(2 * x)), "the square")
 
 
 @Pointwise.define(floats=True)
@@ -66,10 +66,10 @@ def _rsqrt(backend: Backend, x: Array) -> Array:
 
 
 _rsqrt.gradients(lambda grad, result: -0.5 * grad * c(result * result * result))
-_publish(_rsqrt, "``1 / sqrt(x)``")
+publish(_rsqrt, "``1 / sqrt(x)``")
 
 
-def _flat(grad: Tensor) -> Tensor:
+def flat(grad: Tensor) -> Tensor:
     return grad.new_zeros(grad._shape)
 
 
@@ -78,12 +78,12 @@ def _sign(backend: Backend, x: Array) -> Array:
     return backend.xp.where(backend.xp.isnan(x), 0, backend.xp.sign(x))
 
 
-_sign.gradients(_flat)
-_publish(_sign, "the sign, as -1, 0 or 1,")
-_publish(_primitive("floor", _flat, kinds="uif"), "the floor")
-_publish(_primitive("ceil", _flat, kinds="uif"), "the ceiling")
-_publish(_primitive("trunc", _flat, kinds="uif"), "the whole part", "fix")
-_round = _primitive("round", _flat, kinds="f")
+_sign.gradients(flat)
+publish(_sign, "the sign, as -1, 0 or 1,")
+publish(_primitive("floor", flat, kinds="uif"), "the floor")
+publish(_primitive("ceil", flat, kinds="uif"), "the ceiling")
+publish(_primitive("trunc", flat, kinds="uif"), "the whole part", "fix")
+_round = _primitive("round", flat, kinds="f")
 
 
 @export(inplace=True)

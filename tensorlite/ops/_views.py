@@ -12,7 +12,9 @@ from .._core import writes
 from .._core.modes import LOCAL
 from .._core.tensor import Tensor
 from .._dispatch import ViewPrimitive, check_kind
+from .._dtypes import DType
 from .._shapes import Ints, Shape, Size
+from ..backends._kernels.views import reinterpret
 from ._export import attribute, export, function, method, named
 
 _reshape = ViewPrimitive(lambda backend, x, *, shape: backend.xp.reshape(x, shape), "view")
@@ -63,9 +65,30 @@ def _can_view(input: Tensor, shape: Shape) -> bool:
     return input._is_row_major() or _shapes.can_view(input._shape, input._strides(), shape)
 
 
+_reinterpret = ViewPrimitive(reinterpret, "view")
+
+
+def reinterpreted(op: str, input: Tensor, dtype: Any, view: ViewPrimitive = _reinterpret) -> Tensor:
+    """The same bytes as ``dtype``. Unless ``view`` has a gradient, autograd does not follow."""
+    input._backend._native_dtype(dtype)
+    if dtype.itemsize != input._dtype.itemsize:
+        (*strides, last), offset = input._strides() or (0,), input._geometry()[1]
+        if not input._shape or (last != 1 and input._shape[-1] > 1):
+            raise RuntimeError(f"{op}: to read {input._dtype} as {dtype}, the last dimension must have stride 1")
+        counts = (offset, input._shape[-1], *(stride for stride, size in zip(strides, input._shape) if size > 1))
+        if any(count * input._dtype.itemsize % dtype.itemsize for count in counts):
+            raise RuntimeError(
+                f"{op}: to read {input._dtype} as {dtype}, the last size, the other strides and the storage offset "
+                f"must be multiples of {dtype.itemsize // input._dtype.itemsize}"
+            )
+    return view(input if view.recorder else input.detach(), dtype=dtype)
+
+
 @method()
-def view(input: Tensor, *shape: Ints, size: Ints | None = None) -> Tensor:
-    """Return the same memory with a new shape, in which one size may be -1."""
+def view(input: Tensor, *shape: Ints | DType, size: Ints | None = None, dtype: DType | None = None) -> Tensor:
+    """Return the same memory with a new shape, in which one size may be -1, or read as another dtype."""
+    if dtype is not None or (shape and type(shape[0]) is DType):
+        return reinterpreted("view", input, dtype or shape[0])
     new_shape = _new_shape("view", input, shape if size is None else size)
     if not _can_view(input, new_shape):
         raise RuntimeError(
@@ -266,13 +289,37 @@ def imag(input: Tensor) -> Tensor:
     return _imag(input)
 
 
+_pairs = ViewPrimitive(reinterpret, "view_as_real")
+_pairs.gradients(lambda grad: reinterpreted("view", grad._copy_in_order(None), _other_width(grad), _pairs))
+
+
+def _other_width(x: Tensor) -> DType:
+    return x._dtype.to_real() if x._dtype.is_complex else x._dtype.to_complex()
+
+
+@function(out=False)
+def view_as_real(input: Tensor) -> Tensor:
+    """Return a real view of a complex tensor, with a last dimension that holds the two parts."""
+    if not input._dtype.is_complex:
+        raise RuntimeError(f"view_as_real: needs a complex tensor, got {input._dtype}")
+    return _pairs(unsqueeze(input, -1), dtype=_other_width(input))
+
+
+@function(out=False)
+def view_as_complex(input: Tensor) -> Tensor:
+    """Return a complex view of a real tensor whose last dimension holds the two parts."""
+    if input._shape[-1:] != (2,) or input._dtype.to_complex().to_real() is not input._dtype:
+        raise RuntimeError(f"view_as_complex: needs float32 or float64 of shape (..., 2), got {input._describe()}")
+    return squeeze(reinterpreted("view_as_complex", input, _other_width(input), _pairs), -1)
+
+
 @export(out=False)
 def detach(input: Tensor) -> Tensor:
     """Return the same memory with no history. Autograd still sees writes to it."""
     return input._alias()
 
 
-def _in_place(definition: Callable[..., Tensor]) -> None:
+def reshaping_in_place(definition: Callable[..., Tensor]) -> None:
     name = definition.__name__ + "_"
 
     def become(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
@@ -294,4 +341,4 @@ def _in_place(definition: Callable[..., Tensor]) -> None:
 
 
 for _definition in (squeeze, unsqueeze, transpose, t):
-    _in_place(_definition)
+    reshaping_in_place(_definition)

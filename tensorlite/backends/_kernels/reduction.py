@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -24,6 +25,32 @@ def sum(backend: Backend, x: Array, *, dims: tuple[int, ...], keepdim: bool = Fa
 def cumsum(backend: Backend, x: Array, *, dim: int) -> Array:
     xp = backend.xp
     return xp.astype(xp.cumulative_sum(x, axis=dim, dtype=_accumulator(backend, x)), x.dtype, copy=False)
+
+
+@kernel
+def cumprod(backend: Backend, x: Array, *, dim: int) -> Array:
+    xp = backend.xp
+    return xp.astype(xp.cumulative_prod(x, axis=dim, dtype=_accumulator(backend, x)), x.dtype, copy=False)
+
+
+@kernel
+def accumulate(backend: Backend, x: Array, *, dim: int, combine: str) -> Array:
+    """A running ``maximum``, ``minimum`` or ``logaddexp``. Each round doubles how far back it reaches."""
+    xp = backend.xp
+    fold = functools.partial(logaddexp, backend) if combine == "logaddexp" else getattr(xp, combine)
+    x = xp.moveaxis(xp.asarray(x, copy=True), dim, 0)
+    for reach in (1 << bit for bit in range((x.shape[0] - 1).bit_length())):
+        x = xp.concat([x[:reach, ...], fold(x[:-reach, ...], x[reach:, ...])])
+    return xp.moveaxis(x, 0, dim)
+
+
+def logaddexp(backend: Backend, a: Array, b: Array) -> Array:
+    xp = backend.xp
+    if not backend._dtype_of[a.dtype].is_complex:
+        return xp.logaddexp(a, b)
+    first = xp.real(a) > xp.real(b)
+    high, low = xp.where(first, a, b), xp.where(first, b, a)
+    return xp.where(xp.real(low) == -math.inf, high, high + xp.log1p(xp.exp(low - high)))
 
 
 def _accumulator(backend: Backend, x: Array) -> Any:

@@ -1,0 +1,37 @@
+"""The views that the standard cannot express. Where arrays have no strides, they are copies that get replayed."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ... import _dtypes
+from ..._shapes import Shape, dense_strides
+from .. import _host
+from .._backend import Array, Backend, kernel
+from .memory import from_host, to_host
+
+Moves = tuple[Shape, ...]  # for each dimension of a view, how far one step along it goes in each of its source's
+
+
+def strides_after(moves: Moves, strides: Shape) -> Shape:
+    return tuple(sum(count * stride for count, stride in zip(move, strides)) for move in moves)
+
+
+@kernel
+def restride(backend: Backend, x: Array, *, shape: Shape, moves: Moves) -> Array:
+    """The view that starts at the first element of ``x`` and follows ``moves``, which stay inside ``x``."""
+    if backend._strided:
+        raw = x.view(f"V{x.itemsize}")  # as_strided forgets bfloat16
+        return np.lib.stride_tricks.as_strided(raw, shape, strides_after(moves, x.strides)).view(x.dtype)
+    xp, positions = backend.xp, _host.offsets(shape, strides_after(moves, dense_strides(x.shape)))
+    return xp.reshape(xp.take(xp.reshape(x, (-1,)), from_host(backend, positions)), shape)
+
+
+@kernel
+def reinterpret(backend: Backend, x: Array, *, dtype: _dtypes.dtype) -> Array:
+    """The bytes of ``x`` read as ``dtype``. The last dimension makes up for a change of width."""
+    host = to_host(backend, x)
+    if host.itemsize != dtype.itemsize and host.strides[-1] != host.itemsize and host.shape[-1] > 1:
+        host = np.ascontiguousarray(host)  # a gradient, which is only read, need not be laid out like its tensor
+    viewed = host.view(_host.NATIVE_DTYPES[dtype])
+    return viewed if backend._strided else from_host(backend, viewed.copy())

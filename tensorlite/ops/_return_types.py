@@ -1,0 +1,22 @@
+"""The named tuples that ops return. Users know this module as ``tensorlite.return_types``."""
+
+from __future__ import annotations
+
+from collections import namedtuple
+from typing import Any
+
+__all__: list[str] = []
+
+
+def _show(result: Any) -> str:
+    fields = ",\n".join(f"{name}={value!r}" for name, value in zip(result._fields, result))
+    return f"tensorlite.return_types.{type(result).__name__}(\n{fields})"
+
+
+def result_type(name: str, *fields: str) -> Any:
+    """Make and list the class of what the op ``name`` returns."""
+    made: Any = namedtuple(name, fields, module=__name__)  # type: ignore[misc]
+    made.__repr__ = _show
+    globals()[name] = made
+    __all__.append(name)
+    return made
