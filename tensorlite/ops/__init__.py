@@ -8,6 +8,7 @@ from . import (
     _conversion,
     _creation,
     _diagonals,
+    _exchange,
     _floats,
     _histograms,
     _indexing,

@@ -262,7 +262,9 @@ def unravel_index(indices: Tensor, shape: _shapes.Ints) -> tuple[Tensor, ...]:
     """Turn positions in a flattened tensor of ``shape`` into one tensor of positions for each dimension."""
     sizes = _shapes.as_ints("unravel_index", "shape", shape)
     if indices._dtype._category != 1 or min(sizes, default=0) < 0:
-        raise ValueError(f"unravel_index: needs integers and sizes that are not negative, got {indices._dtype} and {sizes}")
+        raise ValueError(
+            f"unravel_index: needs integers and sizes that are not negative, got {indices._dtype} and {sizes}"
+        )
     return _unravelled(indices.long(), sizes)
 
 

@@ -107,7 +107,11 @@ def _fold_grads(
 
 def _product_grads(grad: Tensor, x: Tensor, values: Tensor, index: Index) -> tuple[Tensor, Tensor]:
     """Each factor's gradient is the product of the others. Zeros cannot be divided out, so they are kept apart."""
-    zero, nothing, product = values == 0, x.new_zeros(x._shape), functools.partial(_fold, start=None, combine="multiply")
+    zero, nothing, product = (
+        values == 0,
+        x.new_zeros(x._shape),
+        functools.partial(_fold, start=None, combine="multiply"),
+    )
     nonzero, zeros = where(zero, 1, values), where(zero, values, 0)
     other_zeros = GATHER(_totals(nothing.long(), index, zero), index=index) - zero.long()
     lone_zero = GATHER(_totals(nothing, index, zeros), index=index) - zeros  # its value is 0, but it has a gradient
@@ -126,7 +130,9 @@ def _reduce(op: str, write: _Write, reduce: str, include_self: bool) -> None:
         result = _totals(_put(target, index, start), index, values)
         if reduce == "mean":
             check_kind(op, dtype, "uifc")
-            counts = _totals(target.new_full(target._shape, include_self, dtype=_dtypes.int64), index, index[0].new_ones(()))
+            counts = _totals(
+                target.new_full(target._shape, include_self, dtype=_dtypes.int64), index, index[0].new_ones(())
+            )
             counts = counts.clamp(min=1)
             result = result / counts if dtype._differentiable else result // counts
     else:
@@ -242,7 +248,9 @@ def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     _shapes.check_broadcasts_to("masked_scatter", "the mask", mask._shape, input._shape)
     index = mask.expand(input._shape).nonzero(as_tuple=True)
     if len(index[0]) > source.numel():
-        raise RuntimeError(f"masked_scatter: the mask needs {len(index[0])} values, but the source has {source.numel()}")
+        raise RuntimeError(
+            f"masked_scatter: the mask needs {len(index[0])} values, but the source has {source.numel()}"
+        )
     _Write(input.view(input._shape or 1), index, source.reshape(-1)[: len(index[0])]).apply("masked_scatter")
     return input
 
@@ -258,7 +266,9 @@ def _replaced(op: str, input: Tensor, src: Tensor, view: Callable[[Tensor], Tens
     result = input.clone()
     part = view(result)
     if part._shape != src._shape:
-        raise RuntimeError(f"{op}: src must have the shape of the part that it replaces, {part._shape}, got {src._shape}")
+        raise RuntimeError(
+            f"{op}: src must have the shape of the part that it replaces, {part._shape}, got {src._shape}"
+        )
     part.copy_(src)
     return result
 

@@ -35,14 +35,18 @@ def searchsorted(
     if side not in (None, "right") and (side != "left" or right):
         raise RuntimeError(f"searchsorted: side must be 'left' or 'right' and agree with right={right}, got {side!r}")
     ordered, values = _in_common_dtype(sorted_sequence, input)
-    if ordered.ndim != 1 and (not ordered.ndim or (ordered.ndim, ordered._shape[:-1]) != (values.ndim, values._shape[:-1])):
+    if ordered.ndim != 1 and (
+        not ordered.ndim or (ordered.ndim, ordered._shape[:-1]) != (values.ndim, values._shape[:-1])
+    ):
         raise RuntimeError(
             "searchsorted: the sorted sequence must be a vector, or match the values in all but the last dimension, "
             f"got shapes {ordered._shape} and {values._shape}"
         )
     if sorter is not None:
         if sorter._shape != ordered._shape or sorter._dtype is not _dtypes.int64:
-            raise RuntimeError(f"searchsorted: sorter must be int64 of shape {ordered._shape}, got {sorter._describe()}")
+            raise RuntimeError(
+                f"searchsorted: sorter must be int64 of shape {ordered._shape}, got {sorter._describe()}"
+            )
         ordered = ordered.gather(-1, sorter)
     found = _search(ordered, values, right=bool(right or side == "right"))
     return found.to(_dtypes.int32) if out_int32 else found
@@ -117,7 +121,11 @@ def _distinct(op: str, input: Tensor, dim: int | None, return_inverse: bool, ret
 
 @export(out=False)
 def unique(
-    input: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
+    input: Tensor,
+    sorted: bool = True,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    dim: int | None = None,
 ) -> Any:
     """Return the distinct elements or slices along ``dim`` in order; if asked, which each input is, and how many."""
     return _distinct("unique", input, dim, return_inverse, return_counts)

@@ -33,7 +33,9 @@ def special(backend: Backend, *arrays: Array, name: str, **options: Any) -> Arra
     import scipy.special
 
     host = [to_host(backend, x) for x in arrays]
-    result = _ADAPTED[name](scipy.special, *host, **options) if name in _ADAPTED else getattr(scipy.special, name)(*host)
+    result = (
+        _ADAPTED[name](scipy.special, *host, **options) if name in _ADAPTED else getattr(scipy.special, name)(*host)
+    )
     return from_host(backend, np.asarray(result, host[0].dtype))
 
 
