@@ -15,8 +15,7 @@ def _show(result: Any) -> str:
 
 def result_type(name: str, *fields: str) -> Any:
     """Make and list the class of what the op ``name`` returns."""
-    made: Any = namedtuple(name, fields, module=__name__)  # type: ignore[misc]
-    made.__repr__ = _show
-    globals()[name] = made
+    members = {"__slots__": (), "__repr__": _show, "__module__": __name__}
+    made = globals()[name] = type(name, (namedtuple(name, fields),), members)
     __all__.append(name)
     return made

@@ -27,11 +27,11 @@ class _Write(NamedTuple):
     """``target[index] = values``, checked. The target is a view of the op's input."""
 
     target: Tensor
-    index: Index
+    places: Index
     values: Tensor
 
     def apply(self, op: str, accumulate: bool = False) -> None:
-        writes.write(op, self.target, self.values, self.index, accumulate)
+        writes.write(op, self.target, self.values, self.places, accumulate)
 
 
 def _with_copying_form(out: bool = True) -> Callable[[Callable[..., Tensor]], Callable[..., Tensor]]:

@@ -48,8 +48,8 @@ publish(
     "the inverse of ``erf``",
 )
 publish(from_scipy("lgamma", "gammaln", lambda grad, x: grad * x.digamma()), "``log(abs(gamma(x)))``")
-publish(from_scipy("digamma", "digamma", lambda grad, x: grad * polygamma(1, x)), "the derivative of ``lgamma``")
-_polygamma = from_scipy("polygamma", "polygamma", lambda grad, x, n: grad * polygamma(n + 1, x))
+publish(from_scipy("digamma", "digamma", lambda grad, x: grad * x.polygamma(1)), "the derivative of ``lgamma``")
+_polygamma = from_scipy("polygamma", "polygamma", lambda grad, x, n: grad * x.polygamma(n + 1))
 
 
 @function()
