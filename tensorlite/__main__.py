@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import argparse
 
-from . import _demo
-from .backends._selection import backend
+from . import _demo, _run
+from .backends._selection import set_default_backend
 
 
 def _positive(text: str) -> int:
@@ -15,19 +15,34 @@ def _positive(text: str) -> int:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m tensorlite")
+    parser = argparse.ArgumentParser(prog="python -m tensorlite", allow_abbrev=False)
     commands = parser.add_subparsers(dest="command", required=True)
     demo = commands.add_parser("demo", help="train a CNN on handwritten digits", description=_demo.__doc__)
     demo.add_argument("--backend", default="numba", help="the backend to train on (default: %(default)s)")
     demo.add_argument("--epochs", type=_positive, default=12, help="passes over the data (default: %(default)s)")
     demo.add_argument("--seed", type=int, default=0, help="seeds the weights, batches and dropout (default: 0)")
+    run = commands.add_parser(
+        "run",
+        help="run a PyTorch program unchanged",
+        description=_run.__doc__,
+        usage="%(prog)s [-h] [--backend NAME] (script | -m module) [args ...]",
+        allow_abbrev=False,
+    )
+    run.add_argument("--backend", metavar="NAME", help="the default backend, in child processes too")
+    run.add_argument("-m", dest="module", action="store_true", help="run a module, as python -m does")
+    run.add_argument("program", nargs=argparse.REMAINDER, help="the script or the module, and its arguments")
     args = parser.parse_args()
     try:
-        chosen = backend(args.backend)
-    except ValueError as error:
-        demo.error(str(error))
-    with chosen:
+        if args.backend is not None:
+            set_default_backend(args.backend)
+    except Exception as error:  # a plug-in can fail in any way
+        commands.choices[args.command].error(f"cannot use the backend {args.backend!r}: {error}")
+    if args.command == "demo":
         _demo.run(args.epochs, args.seed)
+    elif argv := args.program[args.program[:1] == ["--"] :]:
+        _run.run(argv, args.module, args.backend)
+    else:
+        run.error("needs a script, or -m and a module")
 
 
 if __name__ == "__main__":

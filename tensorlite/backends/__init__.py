@@ -1,7 +1,7 @@
 """Backends: an array API namespace each, plus a table of named kernels."""
 
-from . import cuda, cudnn
+from . import cuda, cudnn, mps
 from ._backend import Backend
 from ._selection import available, register
 
-__all__ = ["Backend", "available", "cuda", "cudnn", "register"]
+__all__ = ["Backend", "available", "cuda", "cudnn", "mps", "register"]

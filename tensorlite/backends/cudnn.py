@@ -1,6 +1,38 @@
 """PyTorch's cuDNN flags. As in PyTorch, they have no bearing on the CPU."""
 
+from __future__ import annotations
+
+import contextlib as _contextlib
+from collections.abc import Iterator
+
 enabled = True
 deterministic = False
 benchmark = False
 allow_tf32 = True
+
+
+def is_available() -> bool:
+    """Return whether a backend uses cuDNN."""
+    return False
+
+
+def version() -> None:
+    """Return cuDNN's version, or None if it is not in use."""
+
+
+@_contextlib.contextmanager
+def flags(
+    enabled: bool = False,
+    benchmark: bool = False,
+    benchmark_limit: int = 10,
+    deterministic: bool = False,
+    allow_tf32: bool = True,
+) -> Iterator[None]:
+    """Set the flags within a ``with`` block."""
+    wanted = {"enabled": enabled, "benchmark": benchmark, "deterministic": deterministic, "allow_tf32": allow_tf32}
+    before = {name: globals()[name] for name in wanted}
+    globals().update(wanted)
+    try:
+        yield
+    finally:
+        globals().update(before)

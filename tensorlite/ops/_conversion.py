@@ -146,6 +146,15 @@ def type_as(input: Tensor, other: Tensor) -> Tensor:
     return to(input, device=other.device, dtype=other._dtype)
 
 
+@method()
+def as_subclass(input: Tensor, cls: Any) -> Tensor:
+    """Return a view whose class is ``cls``, a subclass of ``Tensor``."""
+    view = input.view(input._shape)
+    result = view._alias(cls)
+    result._node, result._view = view._node, view._view
+    return result
+
+
 def _shorthand(name: str, dtype: DType) -> None:
     def convert(input: Tensor, *, memory_format: _device.memory_format | None = None) -> Tensor:
         return to(input, dtype=dtype, memory_format=memory_format)
@@ -230,7 +239,7 @@ def __index__(input: Tensor) -> int:
     return int(item(input))
 
 
-def _user_attributes(input: Tensor) -> dict[str, Any]:
+def user_attributes(input: Tensor) -> dict[str, Any]:
     return {name: value for name, value in vars(input).items() if not hasattr(Tensor, name)}
 
 
@@ -241,21 +250,23 @@ def __deepcopy__(input: Tensor, memo: dict[int, Any]) -> Tensor:
     with no_grad():
         result = memo[id(input)] = clone(input)._alias(type(input)).requires_grad_(input.requires_grad)
     result._grad = copy.deepcopy(input._grad, memo)
-    vars(result).update(copy.deepcopy(_user_attributes(input), memo))
+    vars(result).update(copy.deepcopy(user_attributes(input), memo))
     return result
 
 
 @special
 def __copy__(input: Tensor) -> Tensor:
     result = input._alias(type(input)).requires_grad_(input.requires_grad)
-    vars(result).update(_user_attributes(input))
+    vars(result).update(user_attributes(input))
     return result
 
 
 @special
 def __reduce__(input: Tensor) -> tuple[Any, ...]:
-    arguments = (type(input), input._to_host().copy(), str(input.device), input.requires_grad)
-    return _unpickle_tensor, arguments, _user_attributes(input) or None
+    array = input._to_host()
+    array = array if array.flags.c_contiguous and array.flags.writeable else array.copy()
+    arguments = (type(input), array, str(input.device), input.requires_grad)
+    return _unpickle_tensor, arguments, user_attributes(input) or None
 
 
 def _unpickle_tensor(cls: type[Tensor], array: Any, device: str, requires_grad: bool) -> Tensor:

@@ -1,0 +1,71 @@
+"""The safetensors format, through its own package."""
+
+from __future__ import annotations
+
+import importlib
+import json
+from collections.abc import Mapping
+from typing import IO, Any
+
+from .. import _device, _dtypes, _shapes
+from .._core.tensor import Tensor
+from ..ops._storage import own_flat
+from ._errors import BadFile, cut_short, damaged
+
+_DTYPES = {"BOOL": _dtypes.bool_, "BF16": _dtypes.bfloat16, "C64": _dtypes.complex64} | {
+    f"{name[0].upper()}{8 * dtype.itemsize}": dtype for name, dtype in _dtypes.BY_NAME.items() if name[0] in "fiu"
+}
+
+
+def _package(module: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError:
+        raise ModuleNotFoundError("safetensors files need a package: pip install safetensors", name=module) from None
+
+
+def recognises(head: bytes) -> bool:
+    return head[8:9] == b"{" and head[4:8] == bytes(4)  # the length of a JSON header, then the header
+
+
+def write(path: str, tensors: Any) -> None:
+    if not isinstance(tensors, Mapping):
+        raise ValueError(f"save: a .safetensors file holds a dict of tensors, got {type(tensors).__name__}")
+    for name, x in tensors.items():
+        if not isinstance(name, str) or name == "__metadata__" or not isinstance(x, Tensor):
+            raise ValueError(f"save: a .safetensors file holds tensors by name, but {name!r} is {type(x).__name__}")
+        if x.layout is not _device.layout.strided or x.dtype not in _DTYPES.values():
+            raise ValueError(f"save: a .safetensors file cannot hold {name!r}, which is {x.layout} and {x.dtype}")
+    arrays = {name: x._to_host() for name, x in tensors.items()}
+    arrays = {name: array if array.flags.c_contiguous else array.copy() for name, array in arrays.items()}
+    _package("safetensors.numpy").save_file(arrays, path, {"format": "pt"})  # readers of PyTorch models look for this
+
+
+def read(file: IO[bytes]) -> dict[str, Tensor]:
+    package, data = _package("safetensors"), file.read()
+    try:
+        entries = package.deserialize(data)
+    except package.SafetensorError as error:
+        raise _diagnosis(data, error) from None
+    del data
+    tensors = {}
+    for name, entry in sorted(entries):
+        if entry["dtype"] not in _DTYPES:
+            raise BadFile(f"holds {name!r} as {entry['dtype']}, a dtype that tensorlite does not have")
+        flat = own_flat(entry["data"], _DTYPES[entry["dtype"]])
+        tensors[name] = flat.view(_shapes.as_shape("load", entry["shape"])).data
+    return tensors
+
+
+def _diagnosis(data: bytes, error: Exception) -> BadFile:
+    start = 8 + int.from_bytes(data[:8], "little")
+    if start > len(data):
+        return cut_short(f"its header needs {start} bytes, and it has {len(data)}")
+    try:
+        header = json.loads(data[8:start])
+        needed = start + max(entry["data_offsets"][1] for name, entry in header.items() if name != "__metadata__")
+    except (ValueError, LookupError, TypeError, RecursionError):
+        needed = 0
+    if needed > len(data):
+        return BadFile(f"is cut short, or claims more data than it holds: it needs {needed} bytes and has {len(data)}")
+    return damaged(error)

@@ -1,0 +1,19 @@
+"""Submodules that are imported when they are first used."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+from collections.abc import Callable
+from typing import Any
+
+
+def submodules_of(package: str) -> Callable[[str], Any]:
+    """Return a ``__getattr__`` for ``package``."""
+
+    def find(name: str) -> Any:
+        if name.isidentifier() and not name.startswith("__") and importlib.util.find_spec(f"{package}.{name}"):
+            return importlib.import_module(f"{package}.{name}")
+        raise AttributeError(f"module {package!r} has no attribute {name!r}")
+
+    return find
