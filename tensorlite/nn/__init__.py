@@ -1,5 +1,5 @@
 """Layers, and what they are built from."""
 
-from . import functional, grad, init, utils
+from . import _native, functional, grad, init, utils
 from .modules import *
 from .parameter import Parameter

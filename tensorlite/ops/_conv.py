@@ -1,4 +1,4 @@
-"""Convolution and its two gradients, which differentiate into one another."""
+"""Convolution and its two gradients, which differentiate into one another. One of those is its transpose."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from ..backends import _kernels
 from ..backends._kernels import Window
 from ._arithmetic import conjugate as c
 from ._export import checked, function, named
+from ._joining import pad
 
 _conv = Primitive(_kernels.conv, "convolution", kinds="uifc", channels_last=True)
 _input_grad = Primitive(_kernels.conv_input_grad, kinds="uifc", channels_last=True)
@@ -104,6 +105,58 @@ def _check_grad(op: str, grad: Tensor, input: Shape, filters: int, window: Windo
         raise RuntimeError(f"{op}: grad_output must have the output's shape, {wanted}, got {grad._shape}")
 
 
+def _check_bias(op: str, bias: Tensor | None, filters: int) -> None:
+    if bias is not None and bias._shape != (filters,):
+        raise RuntimeError(f"{op}: {filters} filters need a bias of shape ({filters},), got {bias._shape}")
+
+
+def _define_transposed(rank: int) -> None:
+    op = f"conv_transpose{rank}d"
+
+    def conv_transpose(
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        stride: Ints = 1,
+        padding: Ints = 0,
+        output_padding: Ints = 0,
+        groups: int = 1,
+        dilation: Ints = 1,
+    ) -> Tensor:
+        check_rank(op, input._shape, rank)
+        channels, image = input._shape[-rank - 1], input._shape[-rank:]
+        per_dimension(op, "groups", groups, 1, 1)
+        if weight.ndim != rank + 2 or weight._shape[0] != channels or channels % groups or 0 in weight._shape + image:
+            raise RuntimeError(
+                f"{op}: needs a non-empty image and weight, of shape (channels, filters / groups, {rank} sizes), with "
+                f"channels divisible by groups={groups}; got input {input._shape} and weight {weight._shape}"
+            )
+        _check_bias(op, bias, filters := weight._shape[1] * groups)
+        strides, dilations = per_dimension(op, "stride", stride, rank, 1), per_dimension(op, "dilation", dilation, rank, 1)
+        ends = per_dimension(op, "padding", padding, rank, 0)
+        extras = per_dimension(op, "output_padding", output_padding, rank, 0)
+        if any(extra >= max(step, gap) for extra, step, gap in zip(extras, strides, dilations)):
+            raise RuntimeError(f"{op}: output_padding {extras} must be smaller than the stride or the dilation")
+        window = Window(weight._shape[2:], strides, dilations, ends, ends)
+        dims = zip(image, strides, window.reach(), ends, extras)
+        output = tuple((size - 1) * step + reach - 2 * end + extra for size, step, reach, end, extra in dims)
+        if min(output) < 1:
+            raise RuntimeError(f"{op}: padding {ends} leaves an output of size {output}, which is too small")
+        # Output padding of a stride or more makes room for windows that no input belongs to.
+        if any(spare := [extra // step for extra, step in zip(extras, strides)]):
+            input = pad(input, [amount for count in spare[::-1] for amount in (0, count)])
+
+        def spread(x: Tensor) -> Tensor:
+            shape = _shapes.as_shape(op, (x._shape[0], filters, *output))
+            result = _input_grad(x, weight, shape=shape, window=window, groups=groups)
+            return result if bias is None else result + bias.to(result._dtype).view(filters, *[1] * rank)
+
+        return batched(rank, spread, input)
+
+    doc = f"Apply the transpose of ``conv{rank}d``, which spreads each element over a window."
+    function(out=False)(named(op, doc, conv_transpose))
+
+
 def _define(rank: int) -> tuple[Callable[..., Tensor], ...]:
     op = f"conv{rank}d"
 
@@ -117,10 +170,7 @@ def _define(rank: int) -> tuple[Callable[..., Tensor], ...]:
         groups: int = 1,
     ) -> Tensor:
         window = _window(op, rank, input._shape, weight._shape, stride, padding, dilation, groups)
-        if bias is not None and bias._shape != weight._shape[:1]:
-            raise RuntimeError(
-                f"{op}: weight {weight._shape} needs a bias of shape {weight._shape[:1]}, got {bias._shape}"
-            )
+        _check_bias(op, bias, weight._shape[0])
         return batched(rank, lambda x: _conv(x, weight, bias, window=window, groups=groups), input)
 
     def input_grad(
@@ -164,3 +214,5 @@ def _define(rank: int) -> tuple[Callable[..., Tensor], ...]:
 conv1d_input, conv1d_weight = _define(1)
 conv2d_input, conv2d_weight = _define(2)
 conv3d_input, conv3d_weight = _define(3)
+for _rank in (1, 2, 3):
+    _define_transposed(_rank)

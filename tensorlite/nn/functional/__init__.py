@@ -9,3 +9,6 @@ from ._losses import *
 from ._norm import *
 from ._pooling import *
 from ._rearranging import *
+from ._ctc import *
+from ._grids import *
+from ._interpolation import *
