@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from .._core.tensor import Tensor
 from .._shapes import Ints
 from ..ops._export import export, function, named
 from . import functional as F
-from .functional import _dropout, _grids
+from .functional import _grids
 
 native = function(out=False)
 
@@ -94,14 +93,20 @@ def convolution(
     if (rank := weight.ndim - 2) not in (1, 2, 3):
         raise RuntimeError(f"convolution: the weight must have 3 to 5 dimensions, got shape {weight._shape}")
     if transposed:
-        return getattr(F, f"conv_transpose{rank}d")(input, weight, bias, stride, padding, output_padding, groups, dilation)
+        return getattr(F, f"conv_transpose{rank}d")(
+            input, weight, bias, stride, padding, output_padding, groups, dilation
+        )
     return getattr(F, f"conv{rank}d")(input, weight, bias, stride, padding, dilation, groups)
 
 
 @function("grid_sampler_2d", "grid_sampler_3d", out=False)
-def grid_sampler(input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: int, align_corners: bool) -> Tensor:
+def grid_sampler(
+    input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: int, align_corners: bool
+) -> Tensor:
     """Return ``nn.functional.grid_sample``, with its modes by number."""
-    return F.grid_sample(input, grid, _grids.MODES[interpolation_mode], _grids.PADDING_MODES[padding_mode], align_corners)
+    return F.grid_sample(
+        input, grid, _grids.MODES[interpolation_mode], _grids.PADDING_MODES[padding_mode], align_corners
+    )
 
 
 def _dropout_forms(name: str, drop: Callable[..., Tensor]) -> None:

@@ -132,7 +132,10 @@ def _define_transposed(rank: int) -> None:
                 f"channels divisible by groups={groups}; got input {input._shape} and weight {weight._shape}"
             )
         _check_bias(op, bias, filters := weight._shape[1] * groups)
-        strides, dilations = per_dimension(op, "stride", stride, rank, 1), per_dimension(op, "dilation", dilation, rank, 1)
+        strides, dilations = (
+            per_dimension(op, "stride", stride, rank, 1),
+            per_dimension(op, "dilation", dilation, rank, 1),
+        )
         ends = per_dimension(op, "padding", padding, rank, 0)
         extras = per_dimension(op, "output_padding", output_padding, rank, 0)
         if any(extra >= max(step, gap) for extra, step, gap in zip(extras, strides, dilations)):

@@ -15,10 +15,10 @@ Taps = tuple[np.ndarray, np.ndarray | None]
 
 
 class Resize(NamedTuple):
-    """How one dimension goes from ``size`` elements to ``count``, or with ``transposed`` how gradients go back."""
+    """How one dimension goes from ``size`` elements to ``outputs``, or with ``transposed`` how gradients go back."""
 
     size: int
-    count: int
+    outputs: int
     filter: str  # "nearest", "nearest-exact", "linear", "cubic" or "lanczos"
     step: float  # the distance between outputs, in inputs
     align_corners: bool
@@ -43,7 +43,7 @@ def _filter(name: str, distance: np.ndarray, sharpness: float) -> np.ndarray:
 
 def _forward_taps(resize: Resize) -> Taps:
     size, name, real = resize.size, resize.filter, np.dtype(resize.precision).type
-    step, outputs = real(resize.step), np.arange(resize.count, dtype=real)
+    step, outputs = real(resize.step), np.arange(resize.outputs, dtype=real)
     if name.startswith("nearest"):
         places = step * (outputs if name == "nearest" else outputs + 0.5)
         return np.minimum(places.astype(np.float32).astype(np.int64), size - 1)[None], None
@@ -71,8 +71,8 @@ def taps(resize: Resize) -> Taps:
     order = np.argsort(sources, axis=None, kind="stable")[: np.count_nonzero(sources < resize.size)]
     inputs = sources.ravel()[order]
     ranks = np.arange(len(inputs)) - np.searchsorted(inputs, inputs)
-    outputs = np.full((ranks.max(initial=0) + 1, resize.size), resize.count)
-    outputs[ranks, inputs] = order % resize.count
+    outputs = np.full((ranks.max(initial=0) + 1, resize.size), resize.outputs)
+    outputs[ranks, inputs] = order % resize.outputs
     if weights is None:
         return outputs, None
     shares = np.zeros(outputs.shape)
@@ -92,7 +92,9 @@ def resample(backend: Backend, x: Array, *, dim: int, resize: Resize) -> Array:
     for tap, places in enumerate(sources):
         term = xp.take(x, memory.from_host(backend, places), axis=dim)
         if weights is not None:
-            term *= xp.astype(memory.from_host(backend, weights[tap].reshape((-1,) + (1,) * (x.ndim - dim - 1))), x.dtype)
+            term *= xp.astype(
+                memory.from_host(backend, weights[tap].reshape((-1,) + (1,) * (x.ndim - dim - 1))), x.dtype
+            )
         if total is not None:
             term += total
         total = term

@@ -75,13 +75,16 @@ def grid_sample(
     """Sample (batch, channels, *image) at the points of (batch, *output, coordinate), in two or three dimensions."""
     op, image, rank = "grid_sample", input._shape[2:], input.ndim - 2
     if mode not in MODES or padding_mode not in PADDING_MODES:
-        raise ValueError(f"{op}: needs a mode in {MODES} and a padding_mode in {PADDING_MODES}, got {mode!r} and {padding_mode!r}")
+        raise ValueError(
+            f"{op}: needs a mode in {MODES} and a padding_mode in {PADDING_MODES}, got {mode!r} and {padding_mode!r}"
+        )
     if rank not in ((2,) if mode == "bicubic" else (2, 3)) or 0 in image:
         raise RuntimeError(f"{op}: needs non-empty 2-D images or, unless bicubic, 3-D ones; got shape {input._shape}")
     batch, channels = input._shape[:2]
     if (grid.ndim, grid._shape[:1], grid._shape[-1:], grid._dtype) != (input.ndim, (batch,), (rank,), input._dtype):
         raise RuntimeError(
-            f"{op}: the grid must be {input._dtype._name} of shape ({batch}, {rank} sizes, {rank}), got {grid._describe()}"
+            f"{op}: the grid must be {input._dtype._name} of shape ({batch}, {rank} sizes, {rank}), "
+            f"got {grid._describe()}"
         )
     check_kind(op, input._dtype, "f")
     # Each dimension adds a leading one for its taps.

@@ -15,8 +15,18 @@ from ..._shapes import Ints
 from ...ops._conv import check_rank, per_dimension
 from ...ops._export import checked, named
 from ...ops._pooling import (
-    adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d, adaptive_max_pool1d, adaptive_max_pool2d,
-    adaptive_max_pool3d, avg_pool1d, avg_pool2d, avg_pool3d, max_pool1d, max_pool2d, max_pool3d,
+    adaptive_avg_pool1d,
+    adaptive_avg_pool2d,
+    adaptive_avg_pool3d,
+    adaptive_max_pool1d,
+    adaptive_max_pool2d,
+    adaptive_max_pool3d,
+    avg_pool1d,
+    avg_pool2d,
+    avg_pool3d,
+    max_pool1d,
+    max_pool2d,
+    max_pool3d,
 )
 from ._shared import composed
 
@@ -104,11 +114,14 @@ def _fractional_max_pool(rank: int) -> Pool:
         if any(count + size - 1 > length for count, size, length in zip(counts, sizes, image)):
             raise RuntimeError(f"{op}: {counts} different windows of size {sizes} do not fit in the image {image}")
         noise = input.new_empty(*planes, rank).uniform_() if _random_samples is None else _random_samples.detach()
-        noise = noise.to(_dtypes.promote_types(noise._dtype, _dtypes.float32)).reshape(*planes, 1, rank).unbind(-1)
+        shifts = noise.to(_dtypes.promote_types(noise._dtype, _dtypes.float32)).reshape(*planes, 1, rank).unbind(-1)
+        shifts = shifts[::-1] if rank == 2 else shifts
         places: Any = 0  # flat positions, as (*planes, *outputs, *taps)
-        for dim, (length, size, count, shift) in enumerate(zip(image, sizes, counts, noise[:: -1 if rank == 2 else 1])):
+        for dim, (length, size, count, shift) in enumerate(zip(image, sizes, counts, shifts)):
             outputs, step = arange(count, device=input.device), (length - size) / max(count - 1, 1)
-            starts = where(outputs == count - 1, length - size, ((outputs + shift) * step).long() - (shift * step).long())
+            starts = where(
+                outputs == count - 1, length - size, ((outputs + shift) * step).long() - (shift * step).long()
+            )
             spread = [1] * (2 * rank)
             spread[dim], spread[rank + dim] = count, size
             places = places * length + (starts[..., None] + arange(size, device=input.device)).view(*planes, *spread)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from ... import _shapes
 from ..._core.tensor import Tensor
 from ..._dispatch import Primitive
 from ..._shapes import Ints, Shape
@@ -32,7 +31,10 @@ def _window(op: str, image: Shape, kernel_size: Any, dilation: Any, padding: Any
     paddings = per_dimension(op, "padding", padding, 2, 0)
     window = Window(size, strides, dilations, paddings, paddings)
     if min(window.output(image) + image) < 1:
-        raise RuntimeError(f"{op}: the kernel reaches over {window.reach()}, which must fit in the padded image, {window.padded(image)}")
+        raise RuntimeError(
+            f"{op}: the kernel reaches over {window.reach()}, which must fit in the padded image, "
+            f"{window.padded(image)}"
+        )
     return window
 
 
