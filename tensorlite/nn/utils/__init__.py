@@ -1,1 +1,4 @@
 """Tools for working with layers."""
+
+from . import rnn
+from .clip_grad import *

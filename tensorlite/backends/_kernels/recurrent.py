@@ -1,0 +1,121 @@
+"""One direction of one recurrent layer, over whole sequences.
+
+The rows of ``x`` are packed: those of the first time step, then those of the second. Step ``t`` has ``sizes[t]`` rows,
+which never grows, and its row ``b`` belongs to sequence ``b``. The states ``h`` and ``c`` have a row for each sequence;
+only an LSTM has ``c``. Backward gets three arrays from forward, with a row for each of ``x``:
+
+- ``gates``: the activations, side by side in PyTorch's order.
+- ``previous``: the ``h`` that the row started from.
+- ``memory``: for an LSTM the ``c`` that it started from, and for a GRU the state's term of the new gate.
+"""
+
+from __future__ import annotations
+
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+from .._backend import Array, Backend, kernel
+from .elementwise import relu, relu_grad, sigmoid, sigmoid_grad, tanh, tanh_grad
+from .products import matmul
+
+GATES = {"RNN_TANH": 1, "RNN_RELU": 1, "GRU": 3, "LSTM": 4}
+
+
+class Recurrence(NamedTuple):
+    mode: str
+    sizes: tuple[int, ...]
+    reverse: bool
+
+    def steps(self) -> list[slice]:
+        """The rows of each step, in the order in which they run."""
+        steps = [slice(stop - size, stop) for size, stop in zip(self.sizes, accumulate(self.sizes))]
+        return steps[::-1] if self.reverse else steps
+
+
+def _columns(x: Array, count: int) -> list[Array]:
+    width = x.shape[1] // count
+    return [x[:, part * width : (part + 1) * width] for part in range(count)]
+
+
+def _updated(backend: Backend, state: Array, running: Array) -> Array:
+    """The state, with new rows for the sequences that are running."""
+    count = running.shape[0]
+    return running if count == state.shape[0] else backend.xp.concat([running, state[count:, :]])
+
+
+def _packed(backend: Backend, by_step: list[tuple[Any, ...]], backwards: bool) -> list[Any]:
+    fields = zip(*(by_step[::-1] if backwards else by_step))
+    return [None if field[0] is None else backend.xp.concat(field) for field in fields]
+
+
+@kernel
+def recurrent(
+    backend: Backend, x: Array, h: Array, c: Array, w_ih: Array, w_hh: Array, b_ih: Array, b_hh: Array, *, how: Recurrence
+) -> tuple[Array, ...]:
+    """Returns the output, the last ``h`` and ``c``, ``gates``, ``previous`` and ``memory``."""
+    xp, inputs, by_step = backend.xp, matmul(backend, x, w_ih.mT, b_ih), []
+    for rows in how.steps():
+        count = rows.stop - rows.start
+        previous, memory = h[:count, :], None
+        from_input, from_state = inputs[rows, :], matmul(backend, previous, w_hh.mT, b_hh)
+        if how.mode == "LSTM":
+            i, f, g, o = _columns(from_input + from_state, 4)
+            i, f, g, o = sigmoid(backend, i), sigmoid(backend, f), tanh(backend, g), sigmoid(backend, o)
+            gates, memory = xp.concat([i, f, g, o], axis=1), c[:count, :]
+            cell = f * memory + i * g
+            output, c = o * tanh(backend, cell), _updated(backend, c, cell)
+        elif how.mode == "GRU":
+            (r, z, n), (state_r, state_z, memory) = _columns(from_input, 3), _columns(from_state, 3)
+            r, z = sigmoid(backend, r + state_r), sigmoid(backend, z + state_z)
+            n = tanh(backend, n + r * memory)
+            gates, output = xp.concat([r, z, n], axis=1), n + z * (previous - n)
+        else:
+            gates = output = (tanh if how.mode == "RNN_TANH" else relu)(backend, from_input + from_state)
+        h = _updated(backend, h, output)
+        by_step.append((output, gates, previous, memory))
+    output, *saved = _packed(backend, by_step, how.reverse)
+    return output, h, c, *saved
+
+
+@kernel
+def recurrent_grad(
+    backend: Backend,
+    grad: Array,
+    h_grad: Array,
+    c_grad: Array,
+    w_hh: Array,
+    gates: Array,
+    previous: Array,
+    memory: Array,
+    *,
+    how: Recurrence,
+) -> tuple[Array, ...]:
+    """From the gradients of the output and the last states to those of the two products and the first states.
+
+    The gradient of the state's product is None where it equals that of the input's: for all but a GRU.
+    """
+    xp, by_step = backend.xp, []
+    for rows in reversed(how.steps()):
+        count = rows.stop - rows.start
+        total, to_state = grad[rows, :] + h_grad[:count, :], None
+        if how.mode == "LSTM":
+            i, f, g, o = _columns(gates[rows, :], 4)
+            squashed = tanh(backend, f * memory[rows, :] + i * g)
+            cell = c_grad[:count, :] + tanh_grad(backend, total * o, squashed)
+            parts = [sigmoid_grad(backend, cell * g, i), sigmoid_grad(backend, cell * memory[rows, :], f)]
+            parts += [tanh_grad(backend, cell * i, g), sigmoid_grad(backend, total * squashed, o)]
+            to_input, c_grad = xp.concat(parts, axis=1), _updated(backend, c_grad, cell * f)
+            earlier = matmul(backend, to_input, w_hh)
+        elif how.mode == "GRU":
+            r, z, n = _columns(gates[rows, :], 3)
+            new = tanh_grad(backend, total * (1.0 - z), n)
+            parts = [sigmoid_grad(backend, new * memory[rows, :], r)]
+            parts += [sigmoid_grad(backend, total * (previous[rows, :] - n), z)]
+            to_input, to_state = xp.concat([*parts, new], axis=1), xp.concat([*parts, new * r], axis=1)
+            earlier = matmul(backend, to_state, w_hh) + total * z
+        else:
+            to_input = (tanh_grad if how.mode == "RNN_TANH" else relu_grad)(backend, total, gates[rows, :])
+            earlier = matmul(backend, to_input, w_hh)
+        h_grad = _updated(backend, h_grad, earlier)
+        by_step.append((to_input, to_state))
+    return *_packed(backend, by_step, not how.reverse), h_grad, c_grad

@@ -1,0 +1,102 @@
+"""Recurrent layers: one step in tensor ops, and whole sequences in one kernel."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .. import _dtypes, autograd
+from .._core.modes import LOCAL
+from .._core.tensor import Tensor
+from .._dispatch import Primitive
+from ..backends._kernels.recurrent import Recurrence, recurrent, recurrent_grad
+from ._joining import cat
+from ._products import linear
+
+Optional = Tensor | None
+
+_forward = Primitive(recurrent, kinds="f", extras=("last_h", "last_c", "gates", "previous", "memory"))
+_backward = Primitive(recurrent_grad, kinds="f", extras=("to_state", "first_h", "first_c"))
+
+
+def step(mode: str, from_input: Tensor, from_state: Tensor, h: Tensor, c: Any) -> tuple[Tensor, Any]:
+    """The next ``h`` and ``c``, given the products of the input and of ``h`` with their weights."""
+    if mode == "LSTM":
+        i, f, g, o = (from_input + from_state).chunk(4, -1)
+        c = f.sigmoid() * c + i.sigmoid() * g.tanh()
+        return o.sigmoid() * c.tanh(), c
+    if mode == "GRU":
+        (r, z, n), (state_r, state_z, state_n) = from_input.chunk(3, -1), from_state.chunk(3, -1)
+        n = (n + (r + state_r).sigmoid() * state_n).tanh()
+        return n + (z + state_z).sigmoid() * (h - n), None
+    total = from_input + from_state
+    return total.tanh() if mode == "RNN_TANH" else total.relu(), None
+
+
+def _composed(
+    how: Recurrence,
+    x: Tensor,
+    h: Tensor,
+    c: Any,
+    w_ih: Tensor,
+    w_hh: Tensor,
+    b_ih: Optional,
+    b_hh: Optional,
+    w_hr: Optional = None,
+) -> tuple[Any, ...]:
+    outputs, order = [], -1 if how.reverse else 1
+    for from_input in linear(x, w_ih, b_ih).split(how.sizes)[::order]:
+        count = len(from_input)
+        running = [each if each is None or count == len(each) else each[:count] for each in (h, c)]
+        output, cell = step(how.mode, from_input, linear(running[0], w_hh, b_hh), *running)
+        outputs.append(output if w_hr is None else linear(output, w_hr))
+        h, c = (
+            new if new is None or count == len(old) else cat([new, old[count:]])
+            for new, old in ((outputs[-1], h), (cell, c))
+        )
+    return cat(outputs[::order]), h, c
+
+
+class _Recurrent(autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, how: Recurrence, *inputs: Optional) -> tuple[Any, ...]:
+        output, h, c, *saved = _forward(*inputs, how=how)
+        ctx.how = how
+        ctx.save_for_backward(*inputs, *saved)
+        return output, h, c
+
+    @staticmethod
+    def backward(ctx: Any, /, *grads: Any) -> tuple[Any, ...]:
+        *inputs, gates, previous, memory = ctx.saved_tensors
+        needed = ctx.needs_input_grad[1:]
+        if LOCAL.state.recording:
+            # New views stop the gradient at this layer's inputs, even if one of them was computed from another.
+            inputs = [x.view_as(x) if wanted else x for x, wanted in zip(inputs, needed)]
+            pairs = [(y, grad) for y, grad in zip(_composed(ctx.how, *inputs), grads) if y is not None]
+            leaves = [x for x, wanted in zip(inputs, needed) if wanted]
+            found = iter(autograd.grad([y for y, _ in pairs], leaves, [grad for _, grad in pairs], create_graph=True))
+            return None, *(next(found) if wanted else None for wanted in needed)
+        x, _, _, w_ih, w_hh, _, _ = inputs
+        to_input, to_state, h_grad, c_grad = _backward(*grads, w_hh, gates, previous, memory, how=ctx.how)
+        to_state = to_input if to_state is None else to_state
+        bias_grad = to_input.sum(0) if needed[5] or needed[6] else None
+        return (
+            None,
+            to_input @ w_ih if needed[0] else None,
+            h_grad,
+            c_grad,
+            to_input.T @ x if needed[3] else None,
+            to_state.T @ previous if needed[4] else None,
+            bias_grad if needed[5] else None,
+            None if not needed[6] else bias_grad if to_state is to_input else to_state.sum(0),
+        )
+
+
+def run(how: Recurrence, *inputs: Any, w_hr: Optional = None) -> tuple[Any, ...]:
+    """One direction of one layer, on the arguments of the ``recurrent`` kernel. Returns the output, ``h`` and ``c``."""
+    dtype = inputs[0]._dtype
+    if w_hr is not None or not dtype.is_floating_point or not how.sizes[0]:
+        return _composed(how, *inputs, w_hr)  # type: ignore[call-arg]
+    if dtype not in _dtypes.HALF_PRECISION:
+        return _Recurrent.apply(how, *inputs)
+    results = _Recurrent.apply(how, *(x if x is None else x.float() for x in inputs))
+    return tuple(x if x is None else x.to(dtype) for x in results)
