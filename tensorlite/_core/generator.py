@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 import os
 import struct
 import threading
+from collections.abc import Iterator
 from typing import Any
 
 from .. import _device, _dtypes
@@ -91,6 +93,29 @@ def next_key(op: str, generator: Generator | None, device: _device.device) -> Ke
     with _lock:
         generator._draws += 1
         return generator._seed, generator._draws
+
+
+def default_states() -> dict[Generator, tuple[int, int]]:
+    """Where the default generator of each device stands."""
+    with _lock:
+        return {generator: (generator._seed, generator._draws) for generator in list(_defaults.values())}
+
+
+@contextlib.contextmanager
+def default_states_kept(start: dict[Generator, tuple[int, int]] | None = None) -> Iterator[None]:
+    """Undo the block's draws afterwards. It may ``start`` from earlier ``default_states``."""
+
+    def restore(states: dict[Generator, tuple[int, int]]) -> None:
+        with _lock:
+            for generator in list(_defaults.values()):  # one that was made since had not drawn yet
+                generator._seed, generator._draws = states.get(generator, (generator._seed, 0))
+
+    outer = default_states()
+    restore(start or outer)
+    try:
+        yield
+    finally:
+        restore(outer)
 
 
 def manual_seed(seed: int) -> Generator:

@@ -11,7 +11,7 @@ from .._core.modes import LOCAL
 from .._core.tensor import Tensor
 from .._dispatch import Primitive, check_kind
 from ..backends._kernels.attention import Scoring, attention, attention_grad
-from ._activations import _dropout
+from ..backends._kernels.random import dropout
 
 
 class _LikeQuery(Primitive):
@@ -23,6 +23,7 @@ class _LikeQuery(Primitive):
 
 
 _attend = _LikeQuery(attention, "scaled_dot_product_attention", kinds="f")
+_dropout = Primitive(dropout, kinds="f")
 _fused_grads = _LikeQuery(attention_grad, kinds="f", extras=("k_grad", "v_grad"))
 
 
@@ -36,7 +37,7 @@ def _weights(q: Tensor, k: Tensor, mask: Tensor | None, how: Scoring) -> Tensor:
 
 
 def _dropped(x: Tensor, how: Scoring) -> Tensor:
-    return _dropout(x, p=how.p, key=how.key) if how.p else x
+    return x * _dropout(x.new_ones(x._shape), p=how.p, key=how.key) if how.p else x
 
 
 def _grads(grad: Tensor, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, how: Scoring) -> tuple[Any, ...]:

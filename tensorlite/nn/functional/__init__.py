@@ -1,6 +1,7 @@
 """Layers as functions, with no state of their own."""
 
 from ._activations import *
+from ._attention import *
 from ._ctc import *
 from ._distances import *
 from ._dropout import *

@@ -6,10 +6,11 @@ import math
 
 from ... import _dtypes
 from ..._core.tensor import Tensor
-from ...ops import _activations, _attention
+from ...ops import _attention
 from ...ops._export import checked
 from ...ops._joining import cat, pad
 from ...ops._products import linear
+from ._dropout import dropout
 
 __all__ = ["multi_head_attention_forward", "scaled_dot_product_attention"]
 
@@ -127,7 +128,7 @@ def multi_head_attention_forward(
     if need_weights:
         scores = (q * (1 / math.sqrt(q._shape[3]))) @ k.mT
         attention = (scores if mask is None else scores + mask.to(scores._dtype)).softmax(-1)
-        attention = _activations.dropout(attention, p, True, None)
+        attention = dropout(attention, p)
         mixed = attention @ v
         attention = attention.mean(1) if average_attn_weights else attention
         attention = attention if batched else attention[0]

@@ -1,5 +1,6 @@
 """The layers."""
 
+from ._attention import *
 from .activation import *
 from .batchnorm import *
 from .container import *
@@ -12,4 +13,6 @@ from .loss import *
 from .module import *
 from .normalization import *
 from .pooling import *
+from .rnn import *
 from .sparse import *
+from .transformer import *

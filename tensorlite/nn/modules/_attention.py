@@ -10,7 +10,7 @@ from ..._dtypes import DType
 from .. import init
 from ..functional._attention import multi_head_attention_forward
 from ..parameter import Parameter
-from .linear import Linear
+from .linear import NonDynamicallyQuantizableLinear
 from .module import Module
 
 __all__ = ["MultiheadAttention"]
@@ -53,7 +53,7 @@ class MultiheadAttention(Module):
             ("bias_v", add_bias_kv, (1, 1, embed_dim)),
         ]:
             self.register_parameter(name, Parameter(empty(shape, device=device, dtype=dtype)) if wanted else None)
-        self.out_proj = Linear(embed_dim, embed_dim, bias, device, dtype)
+        self.out_proj = NonDynamicallyQuantizableLinear(embed_dim, embed_dim, bias, device, dtype)
         self._reset_parameters()
 
     def _reset_parameters(self) -> None:
