@@ -25,7 +25,7 @@ class Scoring(NamedTuple):
 
 
 def _blocks(backend: Backend, q: Array, k: Array, mask: Array, how: Scoring) -> Iterator[tuple[slice, slice, Array]]:
-    """Blocks of queries, the keys that they see, and their weights. Dropout numbers all weights, so it gets one block."""
+    """Blocks of queries, the keys that they see, and their weights. Dropout numbers all weights: one block."""
     xp, queries, keys = backend.xp, q.shape[-2], k.shape[-2]
     step = queries if how.p else max(_MOST_SCORES // math.prod(k.shape[:-1]), 16)
     for start in range(0, queries, step):

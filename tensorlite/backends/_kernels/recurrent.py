@@ -50,7 +50,16 @@ def _packed(backend: Backend, by_step: list[tuple[Any, ...]], backwards: bool) -
 
 @kernel
 def recurrent(
-    backend: Backend, x: Array, h: Array, c: Array, w_ih: Array, w_hh: Array, b_ih: Array, b_hh: Array, *, how: Recurrence
+    backend: Backend,
+    x: Array,
+    h: Array,
+    c: Array,
+    w_ih: Array,
+    w_hh: Array,
+    b_ih: Array,
+    b_hh: Array,
+    *,
+    how: Recurrence,
 ) -> tuple[Array, ...]:
     """Returns the output, the last ``h`` and ``c``, ``gates``, ``previous`` and ``memory``."""
     xp, inputs, by_step = backend.xp, matmul(backend, x, w_ih.mT, b_ih), []

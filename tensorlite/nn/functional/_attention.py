@@ -88,7 +88,9 @@ def multi_head_attention_forward(
     _require(key._shape[:-1] == value._shape[:-1], f"the key and the value must match in length and batch, {shapes}")
     _require(width % num_heads == 0, f"the embedding dimension {width} must be divisible by {num_heads} heads")
     _require((bias_k is None) == (bias_v is None), "bias_k and bias_v must be given together")
-    _require(bias_k is None or (static_k is None and static_v is None), "a bias cannot be added to static keys or values")
+    _require(
+        bias_k is None or (static_k is None and static_v is None), "a bias cannot be added to static keys or values"
+    )
     if is_causal and attn_mask is None:
         raise RuntimeError(f"{_OP}: is_causal is a hint and needs attn_mask, as from generate_square_subsequent_mask")
 

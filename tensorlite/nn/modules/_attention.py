@@ -64,7 +64,7 @@ class MultiheadAttention(Module):
         ]:
             for param in params:
                 if param is not None:
-                    initialise(param)  # type: ignore[operator]
+                    initialise(param)
 
     def forward(
         self,

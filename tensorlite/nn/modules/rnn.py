@@ -45,7 +45,10 @@ class _Recurrent(Module):
 
     def _states(self, hx: Any, input: Tensor, leading: tuple[int, ...], width: int) -> list[Any]:
         """``h`` and ``c``, checked, or zeros. Only an LSTM has ``c``."""
-        name, shapes = type(self).__name__, [(*leading, width), (*leading, self.hidden_size)][: 1 + (self.mode == "LSTM")]
+        name, shapes = (
+            type(self).__name__,
+            [(*leading, width), (*leading, self.hidden_size)][: 1 + (self.mode == "LSTM")],
+        )
         if hx is None:
             states = [input.new_zeros(shape) for shape in shapes]
         else:
@@ -128,6 +131,7 @@ class RNNBase(_Recurrent):
 
     def forward(self, input: Any, hx: Any = None) -> tuple[Any, Any]:
         name, width = type(self).__name__, self.proj_size or self.hidden_size
+        output: Tensor | PackedSequence
         if isinstance(input, PackedSequence):
             self._check_input(input.data, 2)
             x, sizes = input.data, _sizes_of(name, input)
@@ -185,7 +189,13 @@ class RNN(RNNBase):
     """``h = tanh(W_ih x + b_ih + W_hh h + b_hh)``, or the same with ``"relu"``. See :class:`RNNBase`."""
 
     def __init__(
-        self, input_size: int, hidden_size: int, num_layers: int = 1, nonlinearity: str = "tanh", *args: Any, **kwargs: Any
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        nonlinearity: str = "tanh",
+        *args: Any,
+        **kwargs: Any,
     ) -> None:
         if nonlinearity not in _NONLINEARITIES:
             raise ValueError(f"RNN: the nonlinearity must be 'tanh' or 'relu', got {nonlinearity!r}")
@@ -214,7 +224,13 @@ class RNNCellBase(_Recurrent):
     """One step of a recurrent layer, on (batch, features) or (features,). Calling one returns the next state."""
 
     def __init__(
-        self, input_size: int, hidden_size: int, bias: bool, num_chunks: int, device: Any = None, dtype: DType | None = None
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool,
+        num_chunks: int,
+        device: Any = None,
+        dtype: DType | None = None,
     ) -> None:
         super().__init__()
         self.input_size, self.hidden_size, self.bias = input_size, hidden_size, bias

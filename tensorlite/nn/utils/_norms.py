@@ -70,4 +70,4 @@ def check_no_hook(op: str, module: Module, kind: type, name: str) -> None:
 def take_hook(op: str, module: Module, kind: type[H], name: str) -> H:
     if (key := hook_id(module, kind, name)) is None:
         raise ValueError(f"remove_{op}: {op} of {name!r} not found in {type(module).__name__}")
-    return module._forward_pre_hooks.pop(key)  # type: ignore[return-value]
+    return module._forward_pre_hooks.pop(key)

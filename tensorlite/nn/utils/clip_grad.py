@@ -40,7 +40,9 @@ def get_total_norm(
 
 
 @no_grad()
-def clip_grads_with_norm_(parameters: Tensors, max_norm: float, total_norm: Tensor, foreach: bool | None = None) -> None:
+def clip_grads_with_norm_(
+    parameters: Tensors, max_norm: float, total_norm: Tensor, foreach: bool | None = None
+) -> None:
     """Scale the gradients by ``max_norm / total_norm``, if that is below one."""
     factor = float(max_norm) / (total_norm + 1e-6)
     if not factor >= 1:  # NaN too

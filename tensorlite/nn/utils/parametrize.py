@@ -67,7 +67,9 @@ class ParametrizationList(ModuleList):
         self.unsafe, self.is_tensor = unsafe, isinstance(start, Tensor)
         parts: Any = [start] if self.is_tensor else start
         if not isinstance(parts, Sequence) or not all(isinstance(part, Tensor) for part in parts):
-            raise ValueError(f"parametrize: right_inverse must return one tensor or several, got {type(start).__name__}")
+            raise ValueError(
+                f"parametrize: right_inverse must return one tensor or several, got {type(start).__name__}"
+            )
         self.ntensors = len(parts)
         if self.is_tensor:  # the same object goes on being trained, so optimizers keep working
             _check_alike("the result of right_inverse", start, original, shape=False)
@@ -128,7 +130,8 @@ def _subclass(base: type, names: Sequence[str]) -> type:
     """``base`` with a property for each name. No class is changed once made, so copies of a module may share it."""
 
     def assign(module: Module, name: str, value: Any) -> None:
-        (object if name in names else base).__setattr__(module, name, value)  # type: ignore[attr-defined]
+        owner: Any = object if name in names else base
+        owner.__setattr__(module, name, value)
 
     def reduce(module: Module, protocol: int) -> tuple[Any, ...]:
         return _blank, (base, names), module.__getstate__()
@@ -141,7 +144,7 @@ def _set_parametrizations(module: Module, name: str, steps: ParametrizationList 
     """Add or, with None, remove those of one tensor."""
     base = type_before_parametrizations(module)
     if not is_parametrized(module):
-        module.parametrizations = ModuleDict()  # type: ignore[attr-defined]
+        module.parametrizations = ModuleDict()
     if steps is None:
         del module.parametrizations[name]
     else:
@@ -172,7 +175,9 @@ def register_parametrization(module: M, tensor_name: str, parametrization: Modul
         delattr(module, tensor_name)
         _set_parametrizations(module, tensor_name, steps)
     else:
-        raise ValueError(f"register_parametrization: {type(module).__name__} has no parameter or buffer {tensor_name!r}")
+        raise ValueError(
+            f"register_parametrization: {type(module).__name__} has no parameter or buffer {tensor_name!r}"
+        )
     return module
 
 
@@ -211,7 +216,9 @@ def transfer_parametrizations_and_params(from_module: Module, to_module: M, tens
     if is_parametrized(from_module):
         for name in list(from_module.parametrizations) if tensor_name is None else [tensor_name]:
             steps = copy.copy(from_module.parametrizations[name])
-            vars(steps).update({key: value.copy() for key, value in vars(steps).items() if isinstance(value, dict | set)})
+            vars(steps).update(
+                {key: value.copy() for key, value in vars(steps).items() if isinstance(value, dict | set)}
+            )
             if name in to_module._parameters or name in to_module._buffers:
                 delattr(to_module, name)
             _set_parametrizations(to_module, name, steps)

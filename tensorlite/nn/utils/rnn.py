@@ -100,7 +100,9 @@ def pack_padded_sequence(
     lengths = as_tensor(lengths, dtype=_dtypes.int64, device="cpu")
     padded = input.transpose(0, 1) if batch_first else input
     if not input.numel() or input.ndim < 2 or lengths._shape != padded._shape[1:2]:
-        raise RuntimeError(f"{op}: needs a non-empty batch and a length for each sequence, got {input._shape} and {lengths._shape}")
+        raise RuntimeError(
+            f"{op}: needs a non-empty batch and a length for each sequence, got {input._shape} and {lengths._shape}"
+        )
     if lengths.min() < 1 or lengths.max() > len(padded):
         raise RuntimeError(f"{op}: every length must be greater than 0 and at most {len(padded)}, got {lengths}")
     if not enforce_sorted:
@@ -128,7 +130,9 @@ def pad_packed_sequence(
     shape, order = (total_length or len(sizes), sizes[0]), 1
     if batch_first and sequence.unsorted_indices is not None:  # PyTorch's result is then row-major
         order = -1
-    padded = data.new_full((*shape[::order], *data._shape[1:]), padding_value).index_put_((steps, columns)[::order], data)
+    padded = data.new_full((*shape[::order], *data._shape[1:]), padding_value).index_put_(
+        (steps, columns)[::order], data
+    )
     return padded.transpose(0, 1) if batch_first and order == 1 else padded, lengths
 
 
