@@ -1,20 +1,15 @@
 """Automatic differentiation."""
 
-from .._core.modes import enable_grad, inference_mode, no_grad, set_grad_enabled
-from . import function, graph
-from ._gradcheck import GradcheckError, gradcheck, gradgradcheck
+from . import function, functional, grad_mode, graph, profiler
 from ._passes import backward, grad
+from .anomaly_mode import detect_anomaly, set_detect_anomaly
 from .function import Function
+from .grad_mode import enable_grad, inference_mode, no_grad, set_grad_enabled
+from .gradcheck import GradcheckError, gradcheck, gradgradcheck
+from .variable import Variable
 
 __all__ = [
-    "Function",
-    "GradcheckError",
-    "backward",
-    "enable_grad",
-    "grad",
-    "gradcheck",
-    "gradgradcheck",
-    "inference_mode",
-    "no_grad",
+    "Function", "GradcheckError", "Variable", "backward", "detect_anomaly", "enable_grad", "functional", "grad",
+    "gradcheck", "gradgradcheck", "graph", "inference_mode", "no_grad", "profiler", "set_detect_anomaly",
     "set_grad_enabled",
-]
+]  # fmt: skip

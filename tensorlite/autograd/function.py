@@ -14,6 +14,7 @@ from .._core.modes import LOCAL, no_grad
 from .._core.storage import View
 from .._core.tensor import Tensor
 from ..backends._selection import get_backend
+from .anomaly_mode import _note_origin
 
 __all__ = ["Function", "FunctionCtx", "once_differentiable"]
 
@@ -46,6 +47,11 @@ class FunctionCtx:
         node.check_unchanged(*(x for x, _ in node.saved if x is not None))
         recording = LOCAL.state.recording
         return tuple(node.as_output(x, index) if recording and index is not None else x for x, index in node.saved)
+
+    saved_variables = saved_tensors  # the older name
+
+    def save_for_forward(self, *tensors: Tensor | None) -> None:
+        """Only forward-mode differentiation would read these, and there is none."""
 
     def mark_dirty(self, *tensors: Tensor) -> None:
         """Declare the inputs that ``forward`` changed in place. It must return them too."""
@@ -105,9 +111,14 @@ class Function:
     forward: Callable[..., Any]
     setup_context: Callable[..., None] | None = None
 
-    @staticmethod
-    def backward(ctx: Any, /, *grad_outputs: Any) -> Any:
-        raise NotImplementedError("a Function needs a backward method to be differentiated")
+    @classmethod
+    def backward(cls, ctx: Any, /, *grad_outputs: Any) -> Any:
+        if not hasattr(cls, "vjp"):  # another name for it
+            raise NotImplementedError(f"{cls.__name__} needs a backward method to be differentiated")
+        return cls.vjp(ctx, *grad_outputs)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise RuntimeError(f"{type(self).__name__}: make forward and backward static methods, and call .apply(...)")
 
     @classmethod
     def apply(cls, *args: Any, **kwargs: Any) -> Any:
@@ -145,6 +156,7 @@ def _record(function: type[Function], ctx: FunctionCtx, args: Sequence[Any], edg
         raise RuntimeError(f"{function.__name__}: a tensor given to mark_dirty must be returned by forward")
     node = _FunctionNode(edges, outputs, get_backend())
     node.function, node.ctx, node.is_tensor = function, ctx, [isinstance(arg, Tensor) for arg in args]
+    _note_origin(node)
     results, recorded = list(outputs), {}
     for index, output in enumerate(outputs):
         if not isinstance(output, Tensor):

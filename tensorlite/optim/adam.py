@@ -5,11 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from .. import _dtypes
-from .._api import zeros, zeros_like
+from .._api import zeros_like
 from .._core.tensor import Tensor
 from ..ops._steps import adam_step
-from .optimizer import Optimizer, Params, _check_settings
+from .optimizer import Group, Optimizer, Params, _scalar, _settings
 
 __all__ = ["Adam", "AdamW"]
 
@@ -33,20 +32,12 @@ class Adam(Optimizer):
         fused: bool | None = None,
         decoupled_weight_decay: bool = False,
     ) -> None:
-        _check_settings(type(self).__name__, differentiable, lr=lr, eps=eps, weight_decay=weight_decay)
-        if len(betas) != 2 or not all(0 <= beta < 1 for beta in betas):
-            raise ValueError(f"{type(self).__name__}: betas must be two numbers in [0, 1), got {betas}")
-        defaults = {
-            "lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay, "amsgrad": amsgrad,
-            "maximize": maximize, "foreach": foreach, "capturable": capturable, "differentiable": differentiable,
-            "fused": fused, "decoupled_weight_decay": decoupled_weight_decay,
-        }  # fmt: skip
-        super().__init__(params, defaults)
+        super().__init__(params, _settings(locals()))
 
-    def _update(self, param: Tensor, grad: Tensor, group: dict[str, Any]) -> None:
+    def _update(self, param: Tensor, grad: Tensor, group: Group) -> None:
         state = self.state[param]
         if not state:
-            state["step"] = zeros((), dtype=_dtypes.float32, device="cpu")
+            state["step"] = _scalar()
             state.update({name: zeros_like(param) for name in ("exp_avg", "exp_avg_sq")})
         if group["amsgrad"] and "max_exp_avg_sq" not in state:
             state["max_exp_avg_sq"] = zeros_like(param)
@@ -81,3 +72,8 @@ class AdamW(Adam):
         **keywords: Any,
     ) -> None:
         super().__init__(params, lr, betas, eps, weight_decay, amsgrad, decoupled_weight_decay=True, **keywords)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        for group in self.param_groups:  # the state may have been saved by an Adam
+            group["decoupled_weight_decay"] = True

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from .._api import zeros_like
 from .._core.tensor import Tensor
 from ..ops._steps import sgd_step
-from .optimizer import Optimizer, Params, _check_settings
+from .optimizer import Group, Optimizer, Params, _settings
 
 __all__ = ["SGD"]
 
@@ -29,16 +27,11 @@ class SGD(Optimizer):
         differentiable: bool = False,
         fused: bool | None = None,
     ) -> None:
-        _check_settings("SGD", differentiable, lr=lr, momentum=momentum, weight_decay=weight_decay)
+        super().__init__(params, _settings(locals()))
         if nesterov and (not momentum or dampening):
             raise ValueError("SGD: Nesterov momentum requires a momentum and zero dampening")
-        defaults = {
-            "lr": lr, "momentum": momentum, "dampening": dampening, "weight_decay": weight_decay, "nesterov": nesterov,
-            "maximize": maximize, "foreach": foreach, "differentiable": differentiable, "fused": fused,
-        }  # fmt: skip
-        super().__init__(params, defaults)
 
-    def _update(self, param: Tensor, grad: Tensor, group: dict[str, Any]) -> None:
+    def _update(self, param: Tensor, grad: Tensor, group: Group) -> None:
         settings = {name: float(group[name]) for name in ("lr", "momentum", "dampening", "weight_decay")}
         velocity = None
         if settings["momentum"]:

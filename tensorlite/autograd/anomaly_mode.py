@@ -1,0 +1,106 @@
+"""Tracing a failure in the backward pass to the forward line behind it."""
+
+from __future__ import annotations
+
+import traceback
+import warnings
+import weakref
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+from .._core.graph import Node
+from .._core.tensor import Tensor
+from .._core.watching import BACKWARD_WATCHERS, Parts, set_interceptor
+from ._frames import user_stack
+
+__all__ = [
+    "detect_anomaly", "is_anomaly_check_nan_enabled", "is_anomaly_enabled", "set_anomaly_enabled", "set_detect_anomaly",
+]  # fmt: skip
+
+# For each node, the stack that made it. If a backward pass did, the stacks of the node that was running come first.
+_origins: weakref.WeakKeyDictionary[Node, tuple[Any, ...]] = weakref.WeakKeyDictionary()
+_running: ContextVar[tuple[Any, ...]] = ContextVar("origins of the running node", default=())
+_checks_nan = True
+
+
+def is_anomaly_enabled() -> bool:
+    """Return whether anomaly detection is on."""
+    return _check_backward in BACKWARD_WATCHERS
+
+
+def is_anomaly_check_nan_enabled() -> bool:
+    """Return whether anomaly detection treats a NaN gradient as an error."""
+    return _checks_nan
+
+
+def set_anomaly_enabled(enabled: bool, check_nan: bool = True) -> None:
+    """Turn anomaly detection on or off. Forward lines are noted in the calling thread."""
+    global _checks_nan
+    _checks_nan = check_nan
+    if bool(enabled) != is_anomaly_enabled():
+        (BACKWARD_WATCHERS.append if enabled else BACKWARD_WATCHERS.remove)(_check_backward)
+    set_interceptor(_note_forward, enabled)
+
+
+def _note_origin(node: Node) -> None:
+    if is_anomaly_enabled():
+        _origins[node] = (*_running.get(), user_stack())
+
+
+def _note_forward(op: Any, operands: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    returned = op(*operands, **options)
+    result = returned[0] if isinstance(returned, tuple) else returned
+    if result._node is not None and result._node not in _origins:
+        _note_origin(result._node)
+    return returned
+
+
+def _check_backward(node: Node, run: Callable[[], Parts]) -> Parts:
+    token = _running.set(origins := _origins.get(node, ()))
+    try:
+        parts = run()
+        for position, (edge, part) in enumerate(zip(node.edges, parts) if _checks_nan else ()):
+            if edge is not None and isinstance(part, Tensor) and part.isnan().any():
+                line = "".join(traceback.format_list(origins[0][:1])).rstrip() if origins else ""
+                raise RuntimeError(
+                    f"Function '{node.name()}' returned nan values in its {position}th output."
+                    + (line and f" Its forward call was at\n{line}")
+                )
+        return parts
+    except Exception:
+        stacks = "It was differentiated at:\n".join("".join(traceback.format_list(each[::-1])) for each in origins)
+        found = f"Traceback of forward call that caused the error:\n{stacks}" if stacks else "No forward line was noted."
+        warnings.warn(f"Error detected in {node.name()}. {found}", stacklevel=2)
+        raise
+    finally:
+        _running.reset(token)
+
+
+class set_detect_anomaly:
+    """Turn anomaly detection on or off: for good when called, or for a block. It slows every op while it is on.
+
+    A NaN gradient then raises, unless ``check_nan`` is False, and any error in ``backward`` comes with a warning
+    that shows the forward call behind it.
+    """
+
+    def __init__(self, mode: bool, check_nan: bool = True) -> None:
+        self._outer = is_anomaly_enabled(), is_anomaly_check_nan_enabled()
+        set_anomaly_enabled(mode, check_nan)
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *error: object) -> None:
+        set_anomaly_enabled(*self._outer)
+
+
+class detect_anomaly(set_detect_anomaly):
+    """:class:`set_detect_anomaly` for a block."""
+
+    def __init__(self, check_nan: bool = True) -> None:
+        self._check_nan = check_nan
+        warnings.warn("Anomaly Detection has been enabled. It is slow, so use it only for debugging.", stacklevel=2)
+
+    def __enter__(self) -> None:
+        super().__init__(True, self._check_nan)

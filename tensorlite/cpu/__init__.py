@@ -1,0 +1,21 @@
+"""The CPU, with the calls that programs make on any device's module."""
+
+from . import amp
+
+__all__ = ["amp", "current_device", "device_count", "is_available", "synchronize"]
+
+
+def is_available() -> bool:
+    return True
+
+
+def device_count() -> int:
+    return 1
+
+
+def current_device() -> str:
+    return "cpu"
+
+
+def synchronize(device: object = None) -> None:
+    """Ops on the CPU have finished when they return, so there is nothing to wait for."""

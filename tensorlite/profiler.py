@@ -1,0 +1,120 @@
+"""Finding where a program's time goes."""
+
+from __future__ import annotations
+
+import enum
+import os
+import time
+from collections.abc import Callable, Iterable
+from typing import Any, Self
+
+from .autograd import profiler as _recorder
+from .autograd.profiler import EventList, record_function
+
+__all__ = [
+    "ProfilerAction", "ProfilerActivity", "profile", "record_function", "schedule", "supported_activities",
+    "tensorboard_trace_handler",
+]  # fmt: skip
+
+
+class ProfilerActivity(enum.Enum):
+    CPU, XPU, CUDA = range(3)
+
+
+class ProfilerAction(enum.Enum):
+    NONE, WARMUP, RECORD, RECORD_AND_SAVE = range(4)
+
+
+def supported_activities() -> set[ProfilerActivity]:
+    """Return the kinds of device whose time can be recorded."""
+    return {ProfilerActivity.CPU}
+
+
+def schedule(
+    *, wait: int, warmup: int, active: int, repeat: int = 0, skip_first: int = 0, skip_first_wait: int = 0
+) -> Callable[[int], ProfilerAction]:
+    """Return a schedule: ``skip_first`` steps, then cycles that record the last ``active`` of their steps.
+
+    There are ``repeat`` cycles, or no end if that is 0. ``skip_first_wait`` drops the first cycle's ``wait``.
+    """
+    if min(wait, warmup, active - 1, repeat, skip_first) < 0:
+        raise AssertionError("schedule: active must be positive, and no other count negative")
+
+    def action(step: int) -> ProfilerAction:
+        cycle, at = divmod(step - skip_first + (wait if skip_first_wait else 0), wait + warmup + active)
+        if step < skip_first or 0 < repeat <= cycle or at < wait:
+            return ProfilerAction.NONE
+        if at < wait + warmup:
+            return ProfilerAction.WARMUP
+        return ProfilerAction.RECORD if at + 1 < wait + warmup + active else ProfilerAction.RECORD_AND_SAVE
+
+    return action
+
+
+def tensorboard_trace_handler(
+    dir_name: str, worker_name: str | None = None, use_gzip: bool = False
+) -> Callable[[profile], None]:
+    """Return an ``on_trace_ready`` that writes each trace to a new file in a folder."""
+
+    def write(profiler: profile) -> None:
+        os.makedirs(dir_name, exist_ok=True)
+        name = f"{worker_name or f'{os.uname().nodename}_{os.getpid()}'}.{time.time_ns()}.pt.trace.json"
+        profiler.export_chrome_trace(os.path.join(dir_name, name + ".gz" * use_gzip))
+
+    return write
+
+
+class profile(_recorder.profile):
+    """Record what this thread runs in a ``with`` block, or between ``start()`` and ``stop()``.
+
+    With a ``schedule``, call ``step()`` after each iteration. ``on_trace_ready(profiler)`` is called at the end of
+    each recording. The other keywords are those of ``autograd.profiler.profile``.
+    """
+
+    def __init__(
+        self, *, activities: Iterable[ProfilerActivity] | None = None,
+        schedule: Callable[[int], ProfilerAction] | None = None,
+        on_trace_ready: Callable[[profile], Any] | None = None, **options: Any,
+    ) -> None:  # fmt: skip
+        self.activities = set(activities or supported_activities())
+        super().__init__(use_device=None if self.activities == supported_activities() else "cuda", **options)
+        self.schedule, self.on_trace_ready, self.step_num = schedule, on_trace_ready, 0
+        self._is_recording = False
+
+    def start(self) -> None:
+        self.current_action = self.schedule(self.step_num) if self.schedule else ProfilerAction.RECORD
+        if self.current_action not in (ProfilerAction.RECORD, ProfilerAction.RECORD_AND_SAVE):
+            return self.stop()
+        if not self._is_recording:
+            super().__enter__()
+            self._is_recording = True
+        if self.schedule:
+            self._step_event = self._begin(f"ProfilerStep#{self.step_num}", "user_annotation")
+            self._step_event.key = "ProfilerStep*"
+
+    def stop(self) -> None:
+        if self._is_recording:
+            self._is_recording = False
+            super().__exit__()
+            if self.on_trace_ready:
+                self.on_trace_ready(self)
+
+    def step(self) -> None:
+        """Mark the end of an iteration."""
+        if self.schedule and self._is_recording:
+            self._end(self._step_event)
+        self.step_num += 1
+        if self.current_action is ProfilerAction.RECORD_AND_SAVE:
+            self.stop()
+        self.start()
+
+    def events(self) -> EventList:
+        """Return the events of the latest recording."""
+        return self.function_events
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.stop()
