@@ -35,7 +35,13 @@ def assert_close(
     __tracebackhide__ = True  # pytest then points at the caller
     if (rtol is None) != (atol is None):
         raise ValueError("assert_close: give both rtol and atol, or neither")
-    checks = {"shape": True, "layout": check_layout, "stride": check_stride, "device": check_device, "dtype": check_dtype}
+    checks = {
+        "shape": True,
+        "layout": check_layout,
+        "stride": check_stride,
+        "device": check_device,
+        "dtype": check_dtype,
+    }
     for path, a, b, fault in _pairs(actual, expected, "", allow_subclasses):
         if fault is None and a is not None:
             fault = _attribute_fault(a, b, checks) or _value_fault(a, b, rtol, atol, equal_nan)
@@ -80,7 +86,9 @@ def _pairs(a: Any, b: Any, path: str, subclasses: bool) -> Iterator[tuple[str, A
     elif hasattr(a, "shape") and (type(a) is type(b) or (subclasses and _are_related(a, b))):
         yield path, _api.as_tensor(a), _api.as_tensor(b), None
     else:
-        raise TypeError(f"assert_close: cannot compare {type(a).__name__} with {type(b).__name__}{path and ' at '}{path}")
+        raise TypeError(
+            f"assert_close: cannot compare {type(a).__name__} with {type(b).__name__}{path and ' at '}{path}"
+        )
 
 
 def _are_related(a: Any, b: Any) -> bool:
@@ -101,7 +109,7 @@ def _value_fault(a: Tensor, b: Tensor, rtol: float | None, atol: float | None, e
     if rtol is None or atol is None:
         rtol, atol = map(max, zip(*(_TOLERANCES.get(x.dtype.to_real(), (0, 0)) for x in (a, b))))
     dtype = _dtypes.promote_types(a.dtype, b.dtype)
-    a, b = (x.detach().to_dense().to("cpu", dtype) for x in (a, b))
+    a, b = (x.detach().to("cpu", dtype) for x in (a, b))
     wrong = ~a.isclose(b, rtol, atol, equal_nan) if rtol or atol or dtype._differentiable else a != b
     if not wrong.any():
         return None
@@ -110,11 +118,14 @@ def _value_fault(a: Tensor, b: Tensor, rtol: float | None, atol: float | None, e
     gaps = [abs(x - y) for x, y in pairs]
     ratios = [gap / abs(y) if y else gap * math.inf for gap, (_, y) in zip(gaps, pairs)]
     verdict = "close" if rtol or atol else "equal"
-    lines = [f"Tensor-likes are not {verdict}!\n", f"Mismatched elements: {len(gaps)} / {a.numel()} ({len(gaps) / a.numel():.1%})"]
+    lines = [
+        f"Tensor-likes are not {verdict}!\n",
+        f"Mismatched elements: {len(gaps)} / {a.numel()} ({len(gaps) / a.numel():.1%})",
+    ]
     if not a.ndim:
         lines = [f"Scalars are not {verdict}!\n", f"Expected {b.item()} but got {a.item()}."]
     for kind, values, allowed in (("absolute", gaps, atol), ("relative", ratios, rtol)):
-        worst = max(range(len(values)), key=lambda at: (math.isnan(values[at]), values[at]))  # noqa: B023
+        worst = max(range(len(values)), key=lambda at: (math.isnan(values[at]), values[at]))
         line = f"{kind.title()} difference: {values[worst]}"
         if a.ndim:
             line = f"Greatest {line.lower()} at index {tuple(wrong.nonzero()[worst].tolist())}"
@@ -132,7 +143,9 @@ def make_tensor(
         raise ValueError("make_tensor: noncontiguous and memory_format cannot both be given")
     if requires_grad and not dtype._differentiable:
         raise ValueError(f"make_tensor: requires_grad=True needs a floating-point or complex dtype, got {dtype}")
-    info: Any = _dtypes.finfo(dtype) if dtype._differentiable else None if dtype is _dtypes.bool_ else _dtypes.iinfo(dtype)
+    info: Any = (
+        _dtypes.finfo(dtype) if dtype._differentiable else None if dtype is _dtypes.bool_ else _dtypes.iinfo(dtype)
+    )
     least, most = (0, 2) if info is None else (info.min, info.max)
     bounds: list[Any] = [-9 if low is None else low, (9 if dtype._differentiable else 10) if high is None else high]
     if not (bounds[0] < bounds[1] or (bounds[0] == bounds[1] and dtype._differentiable)) or not (

@@ -31,7 +31,8 @@ _NAMES = {
         ctc_loss eig eigh eigvals eigvalsh fft fft2 fftn fractional_max_pool2d fractional_max_pool3d geqrf grid_sample
         hfft householder_product ifft ifft2 ifftn ihfft inv inv_ex inverse irfft irfft2 irfftn lstsq lu_solve
         matrix_rank max_pool3d max_unpool1d max_unpool2d max_unpool3d nanquantile orgqr ormqr pad pinverse polar qr
-        quantile rfft rfft2 rfftn solve stft svd svdvals tensorinv tensorsolve trace triangular_solve view_as_complex""",
+        quantile rfft rfft2 rfftn solve stft svd svdvals tensorinv tensorsolve trace triangular_solve
+        view_as_complex""",
     ("cpu", "widest"): "index_copy",
     ("cuda", "lower"): _LOWER + " addmv addr chain_matmul einsum multi_dot mv",
     ("cuda", "float32"): _FLOAT32 + """
@@ -42,7 +43,15 @@ _NAMES = {
 }  # fmt: skip
 _POLICIES = {(device, name): policy for (device, policy), names in _NAMES.items() for name in names.split()}
 # PyTorch composes these of other ops too, and each of their steps is cast in turn.
-_STEPWISE = {"chain_matmul", "einsum", "inner", "matrix_power", "multi_dot", "multi_head_attention_forward", "tensordot"}
+_STEPWISE = {
+    "chain_matmul",
+    "einsum",
+    "inner",
+    "matrix_power",
+    "multi_dot",
+    "multi_head_attention_forward",
+    "tensordot",
+}
 _PRODUCTS = {"convolution", "linear", "matmul"}
 
 

@@ -49,7 +49,7 @@ def is_autocast_enabled(device_type: str = "cuda") -> bool:
 def set_autocast_enabled(device_type: str | bool, enabled: bool | None = None) -> None:
     """Turn autocast on or off in this thread. A lone bool is for CUDA."""
     if isinstance(device_type, bool):
-        device_type, enabled = "cuda", device_type
+        return set_autocast_enabled("cuda", device_type)
     settings, types = casting.current(), {_device_type(device_type)}
     casting.choose(settings._replace(enabled=settings.enabled | types if enabled else settings.enabled - types))
 

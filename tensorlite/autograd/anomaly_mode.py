@@ -70,7 +70,9 @@ def _check_backward(node: Node, run: Callable[[], Parts]) -> Parts:
         return parts
     except Exception:
         stacks = "It was differentiated at:\n".join("".join(traceback.format_list(each[::-1])) for each in origins)
-        found = f"Traceback of forward call that caused the error:\n{stacks}" if stacks else "No forward line was noted."
+        found = (
+            f"Traceback of forward call that caused the error:\n{stacks}" if stacks else "No forward line was noted."
+        )
         warnings.warn(f"Error detected in {node.name()}. {found}", stacklevel=2)
         raise
     finally:

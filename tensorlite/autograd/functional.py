@@ -63,7 +63,9 @@ class _Call:
             outputs, vectors = zip(*tracked)
             found = grad(outputs, xs, vectors, retain_graph=True, create_graph=create_graph, allow_unused=True)
         if self.strict and (len(tracked) < len(ys) or any(each is None for each in found)):
-            raise RuntimeError(f"{self.op}: an output of func, or a derivative, is independent of an input (strict=True)")
+            raise RuntimeError(
+                f"{self.op}: an output of func, or a derivative, is independent of an input (strict=True)"
+            )
         if self.strict and create_graph and not all(each.requires_grad for each in found):
             raise RuntimeError(f"{self.op}: a derivative of func is independent of the inputs (strict=True)")
         return tuple(

@@ -156,7 +156,9 @@ class EventList(list[Any]):
             raise ValueError(f"export_stacks: the metric must be 'self_cpu_time_total', got {metric!r}")
         with open(path, "w", encoding="utf-8") as file:
             for event in self:
-                calls = (_one_line(call).replace(";", "_").replace(" ", "_") for call in [event.key, *event.stack][::-1])
+                calls = (
+                    _one_line(call).replace(";", "_").replace(" ", "_") for call in [event.key, *event.stack][::-1]
+                )
                 print(";".join(calls), round(event.self_cpu_time_total), file=file)
 
     def __str__(self) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 from .. import _api
 from .._api import full_like, where, zeros_like
 from .._core.tensor import Tensor
-from .optimizer import Group, Optimizer, Params, _scalar, _settings
+from .optimizer import Group, Optimizer, ParamsT, _scalar, _settings
 
 
 class _Elementwise(Optimizer):
@@ -61,7 +61,7 @@ class Adagrad(_Elementwise):
     """Divides the gradient by the root of the sum of all its squares so far."""
 
     def __init__(
-        self, params: Params, lr: float = 1e-2, lr_decay: float = 0, weight_decay: float = 0,
+        self, params: ParamsT, lr: float = 1e-2, lr_decay: float = 0, weight_decay: float = 0,
         initial_accumulator_value: float = 0, eps: float = 1e-10, foreach: bool | None = None,
         *, maximize: bool = False, differentiable: bool = False, fused: bool | None = None,
     ) -> None:  # fmt: skip
@@ -87,7 +87,7 @@ class RMSprop(_Elementwise):
     """Divides the gradient by its running root mean square, or if ``centered`` by its standard deviation."""
 
     def __init__(
-        self, params: Params, lr: float = 1e-2, alpha: float = 0.99, eps: float = 1e-8, weight_decay: float = 0,
+        self, params: ParamsT, lr: float = 1e-2, alpha: float = 0.99, eps: float = 1e-8, weight_decay: float = 0,
         momentum: float = 0, centered: bool = False, capturable: bool = False, foreach: bool | None = None,
         maximize: bool = False, differentiable: bool = False,
     ) -> None:  # fmt: skip
@@ -111,7 +111,7 @@ class Adadelta(_Elementwise):
     """Scales the gradient by the ratio of the running root mean squares of past steps and of past gradients."""
 
     def __init__(
-        self, params: Params, lr: float = 1.0, rho: float = 0.9, eps: float = 1e-6, weight_decay: float = 0,
+        self, params: ParamsT, lr: float = 1.0, rho: float = 0.9, eps: float = 1e-6, weight_decay: float = 0,
         foreach: bool | None = None, *, capturable: bool = False, maximize: bool = False, differentiable: bool = False,
     ) -> None:  # fmt: skip
         super().__init__(params, _settings(locals()))
@@ -132,7 +132,7 @@ class Adamax(_Elementwise):
     """Adam with a decaying maximum in place of the root mean square."""
 
     def __init__(
-        self, params: Params, lr: float = 2e-3, betas: tuple[float, float] = (0.9, 0.999), eps: float = 1e-8,
+        self, params: ParamsT, lr: float = 2e-3, betas: tuple[float, float] = (0.9, 0.999), eps: float = 1e-8,
         weight_decay: float = 0, foreach: bool | None = None,
         *, maximize: bool = False, differentiable: bool = False, capturable: bool = False,
     ) -> None:  # fmt: skip
@@ -151,7 +151,7 @@ class NAdam(_Elementwise):
     """Adam with Nesterov momentum, which ``momentum_decay`` warms up."""
 
     def __init__(
-        self, params: Params, lr: float = 2e-3, betas: tuple[float, float] = (0.9, 0.999), eps: float = 1e-8,
+        self, params: ParamsT, lr: float = 2e-3, betas: tuple[float, float] = (0.9, 0.999), eps: float = 1e-8,
         weight_decay: float = 0, momentum_decay: float = 4e-3, decoupled_weight_decay: bool = False,
         *, foreach: bool | None = None, maximize: bool = False, capturable: bool = False, differentiable: bool = False,
     ) -> None:  # fmt: skip
@@ -174,7 +174,7 @@ class RAdam(_Elementwise):
     """Adam that uses plain momentum until the variance is known well enough, and then phases it in."""
 
     def __init__(
-        self, params: Params, lr: float = 1e-3, betas: tuple[float, float] = (0.9, 0.999), eps: float = 1e-8,
+        self, params: ParamsT, lr: float = 1e-3, betas: tuple[float, float] = (0.9, 0.999), eps: float = 1e-8,
         weight_decay: float = 0, decoupled_weight_decay: bool = False,
         *, foreach: bool | None = None, maximize: bool = False, capturable: bool = False, differentiable: bool = False,
     ) -> None:  # fmt: skip
@@ -199,7 +199,7 @@ class Rprop(_Elementwise):
     """Uses only the gradient's sign. Each element's step grows while the sign holds, and shrinks when it flips."""
 
     def __init__(
-        self, params: Params, lr: float = 1e-2, etas: tuple[float, float] = (0.5, 1.2),
+        self, params: ParamsT, lr: float = 1e-2, etas: tuple[float, float] = (0.5, 1.2),
         step_sizes: tuple[float, float] = (1e-6, 50),
         *, capturable: bool = False, foreach: bool | None = None, maximize: bool = False, differentiable: bool = False,
     ) -> None:  # fmt: skip
@@ -221,7 +221,7 @@ class ASGD(_Elementwise):
     """Gradient descent with a decaying rate. From step ``t0``, the state ``ax`` is the average of the parameter."""
 
     def __init__(
-        self, params: Params, lr: float = 1e-2, lambd: float = 1e-4, alpha: float = 0.75, t0: float = 1e6,
+        self, params: ParamsT, lr: float = 1e-2, lambd: float = 1e-4, alpha: float = 0.75, t0: float = 1e6,
         weight_decay: float = 0, foreach: bool | None = None, maximize: bool = False, differentiable: bool = False,
         capturable: bool = False,
     ) -> None:  # fmt: skip
@@ -233,5 +233,5 @@ class ASGD(_Elementwise):
     def _move(self, param: Tensor, grad: Tensor, state: Any, group: Any, step: float) -> None:
         rate = float(state.eta)
         state.ax.lerp_(param.mul_(1 - group.lambd * rate).sub_(grad, alpha=rate), float(state.mu))
-        state.eta.fill_(group.lr / (1 + group.lambd * group.lr * step) ** group.alpha)
-        state.mu.fill_(1 / max(1, step - group.t0))
+        state.eta.copy_(_scalar(group.lr / (1 + group.lambd * group.lr * step) ** group.alpha))
+        state.mu.copy_(_scalar(1 / max(1, step - group.t0)))

@@ -8,7 +8,7 @@ from .._api import zeros_like
 from .._core.tensor import Tensor
 from .._dispatch import check_kind
 from .._dtypes import finfo
-from .optimizer import Group, Optimizer, Params, _scalar, _settings
+from .optimizer import Group, Optimizer, ParamsT, _scalar, _settings
 
 
 def _root_mean_square(x: Tensor) -> float:
@@ -19,8 +19,9 @@ class Adafactor(Optimizer):
     """Keeps the mean squared gradient only by row and by column, and takes steps relative to the parameter's size."""
 
     def __init__(
-        self, params: Params, lr: float = 1e-2, beta2_decay: float = -0.8, eps: tuple[float | None, float] = (None, 1e-3),
-        d: float = 1.0, weight_decay: float = 0.0, *, foreach: bool | None = None, maximize: bool = False,
+        self, params: ParamsT, lr: float = 1e-2, beta2_decay: float = -0.8,
+        eps: tuple[float | None, float] = (None, 1e-3), d: float = 1.0, weight_decay: float = 0.0,
+        *, foreach: bool | None = None, maximize: bool = False,
     ) -> None:  # fmt: skip
         super().__init__(params, _settings(locals()))
         if not (beta2_decay <= 0 and d >= 1):
@@ -57,9 +58,9 @@ class Muon(Optimizer):
     """Momentum made nearly orthogonal by Newton-Schulz steps in bfloat16. It takes only 2-D parameters."""
 
     def __init__(
-        self, params: Params, lr: float = 1e-3, weight_decay: float = 0.1, momentum: float = 0.95, nesterov: bool = True,
-        ns_coefficients: tuple[float, float, float] = (3.4445, -4.775, 2.0315), eps: float = 1e-7, ns_steps: int = 5,
-        adjust_lr_fn: str | None = None,
+        self, params: ParamsT, lr: float = 1e-3, weight_decay: float = 0.1, momentum: float = 0.95,
+        nesterov: bool = True, ns_coefficients: tuple[float, float, float] = (3.4445, -4.775, 2.0315),
+        eps: float = 1e-7, ns_steps: int = 5, adjust_lr_fn: str | None = None,
     ) -> None:  # fmt: skip
         super().__init__(params, _settings(locals()))
         if adjust_lr_fn not in _RATE_FACTORS:

@@ -8,7 +8,7 @@ from typing import Any
 from .._api import zeros_like
 from .._core.tensor import Tensor
 from ..ops._steps import adam_step
-from .optimizer import Group, Optimizer, Params, _scalar, _settings
+from .optimizer import Group, Optimizer, ParamsT, _scalar, _settings
 
 __all__ = ["Adam", "AdamW"]
 
@@ -18,7 +18,7 @@ class Adam(Optimizer):
 
     def __init__(
         self,
-        params: Params,
+        params: ParamsT,
         lr: float = 1e-3,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
@@ -63,7 +63,7 @@ class AdamW(Adam):
 
     def __init__(
         self,
-        params: Params,
+        params: ParamsT,
         lr: float = 1e-3,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,

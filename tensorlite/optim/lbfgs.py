@@ -11,7 +11,7 @@ from .._core.modes import enable_grad, no_grad
 from .._core.tensor import Tensor
 from ._elementwise import _as_real
 from ._line_search import Point, strong_wolfe
-from .optimizer import Optimizer, Params, _settings
+from .optimizer import Optimizer, ParamsT, _settings
 
 __all__ = ["LBFGS"]
 
@@ -23,7 +23,7 @@ class LBFGS(Optimizer):
     """
 
     def __init__(
-        self, params: Params, lr: float = 1, max_iter: int = 20, max_eval: int | None = None,
+        self, params: ParamsT, lr: float = 1, max_iter: int = 20, max_eval: int | None = None,
         tolerance_grad: float = 1e-7, tolerance_change: float = 1e-9, history_size: int = 100,
         line_search_fn: str | None = None,
     ) -> None:  # fmt: skip

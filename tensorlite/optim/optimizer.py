@@ -19,7 +19,7 @@ from ..autograd.profiler import record_function
 
 __all__ = ["Optimizer", "ParamsT", "register_optimizer_step_post_hook", "register_optimizer_step_pre_hook", "required"]
 
-ParamsT = Params = Iterable[Tensor] | Iterable[dict[str, Any]] | Iterable[tuple[str, Tensor]]
+ParamsT = Iterable[Tensor] | Iterable[dict[str, Any]] | Iterable[tuple[str, Tensor]]
 Group = dict[str, Any]
 Hook = Callable[..., Any]
 
@@ -65,10 +65,10 @@ class Optimizer:
     A subclass passes its default settings to this constructor, and defines ``step``.
     """
 
-    def __init__(self, params: Params, defaults: dict[str, Any]) -> None:
+    def __init__(self, params: ParamsT, defaults: dict[str, Any]) -> None:
         if isinstance(params, Tensor):
             raise TypeError("optimizer: needs an iterable of tensors or of dicts, got one Tensor. Put it in a list.")
-        self.defaults = defaults
+        self.defaults: Group = defaults
         self.state: defaultdict[Tensor, dict[str, Any]] = defaultdict(dict)
         self.param_groups: list[Group] = []
         given: list[Any] = list(params)
@@ -108,7 +108,11 @@ class Optimizer:
                 raise TypeError(f"optimizer: can only optimize tensors, got {type(param).__name__}")
             if not (param.is_leaf or param.retains_grad or self.defaults.get("differentiable")):
                 raise ValueError("optimizer: can't optimize a non-leaf tensor")
-        if self.param_groups and params and ("param_names" in param_group | names) != ("param_names" in self.param_groups[0]):
+        if (
+            self.param_groups
+            and params
+            and ("param_names" in param_group | names) != ("param_names" in self.param_groups[0])
+        ):
             raise ValueError("optimizer: either all parameter groups have names, or none")
         if missing := [name for name, value in self.defaults.items() if value is required and name not in param_group]:
             raise ValueError(f"optimizer: a parameter group lacks the required settings {missing}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from .._api import zeros_like
 from .._core.tensor import Tensor
 from ..ops._steps import sgd_step
-from .optimizer import Group, Optimizer, Params, _settings
+from .optimizer import Group, Optimizer, ParamsT, _settings
 
 __all__ = ["SGD"]
 
@@ -15,7 +15,7 @@ class SGD(Optimizer):
 
     def __init__(
         self,
-        params: Params,
+        params: ParamsT,
         lr: float = 1e-3,
         momentum: float = 0,
         dampening: float = 0,

@@ -35,7 +35,9 @@ def per_group(name: str, value: Any, optimizer: Optimizer) -> list[Any]:
 
 def saved_callable(function: Callable[..., Any] | None) -> dict[str, Any] | None:
     """A callable object's attributes are saved. A function is not: the program passes it again."""
-    return None if isinstance(function, types.FunctionType) or not hasattr(function, "__dict__") else dict(vars(function))
+    return (
+        None if isinstance(function, types.FunctionType) or not hasattr(function, "__dict__") else dict(vars(function))
+    )
 
 
 def restore_callable(function: Callable[..., Any] | None, saved: dict[str, Any] | None) -> None:
@@ -58,7 +60,9 @@ class LRScheduler:
             if last_epoch == -1:
                 group.setdefault("initial_lr", _copied(group["lr"]))
             elif "initial_lr" not in group:
-                raise KeyError(f"param 'initial_lr' is not specified in param_groups[{number}], and last_epoch needs it")
+                raise KeyError(
+                    f"param 'initial_lr' is not specified in param_groups[{number}], and last_epoch needs it"
+                )
         self.optimizer, self.last_epoch = optimizer, last_epoch
         self.base_lrs = self._of_groups("initial_lr")
         self._initial_step()
@@ -158,8 +162,9 @@ class SequentialLR(_Combination):
         for group in optimizer.param_groups:  # each scheduler took a first step when it was made
             set_lr(group, group["initial_lr"])
         _take_back_first_step(self)
-        self._schedulers[0]._initial_step()
-        self._last_lr = self._schedulers[0].get_last_lr()
+        first = self._schedulers[bisect.bisect(milestones, 0)]
+        first._initial_step()
+        self._last_lr = first.get_last_lr()
 
     def step(self) -> None:  # type: ignore[override]
         self.last_epoch += 1

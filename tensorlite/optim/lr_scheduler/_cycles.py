@@ -20,7 +20,9 @@ class CosineAnnealingWarmRestarts(LRScheduler):
     def __init__(
         self, optimizer: Optimizer, T_0: int, T_mult: int = 1, eta_min: float = 0.0, last_epoch: int = -1
     ) -> None:
-        if not all(isinstance(each, int) and each > 0 for each in (T_0, T_mult)) or not isinstance(eta_min, int | float):
+        if not all(isinstance(each, int) and each > 0 for each in (T_0, T_mult)) or not isinstance(
+            eta_min, int | float
+        ):
             raise ValueError(
                 "CosineAnnealingWarmRestarts: T_0 and T_mult must be positive integers, and eta_min a number; "
                 f"got {T_0!r}, {T_mult!r} and {eta_min!r}"
@@ -101,11 +103,12 @@ class CyclicLR(_WithMomentum):
     def get_lr(self) -> list[Any]:
         cycles, phase = divmod(self.last_epoch / self.total_size, 1)
         height = phase / self.step_ratio if phase <= self.step_ratio else (1 - phase) / (1 - self.step_ratio)
-        height *= self.scale_fn(int(cycles) + 1 if self.scale_mode == "cycle" else self.last_epoch)
+        at = int(cycles) + 1 if self.scale_mode == "cycle" else self.last_epoch
+        rates = [low + (high - low) * height * self.scale_fn(at) for low, high in zip(self.base_lrs, self.max_lrs)]
         if self.cycle_momentum:
             for group, low, high in zip(self.optimizer.param_groups, self.base_momentums, self.max_momentums):
-                self._set_momentum(group, high - (high - low) * height)
-        return [low + (high - low) * height for low, high in zip(self.base_lrs, self.max_lrs)]
+                self._set_momentum(group, high - (high - low) * height * self.scale_fn(at))
+        return rates
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"_scale_fn_custom": saved_callable(self._scale_fn_custom)}
@@ -129,7 +132,9 @@ class OneCycleLR(_WithMomentum):
     ) -> None:  # fmt: skip
         counts: list[Any] = [epochs, steps_per_epoch] if total_steps is None else [total_steps]
         if not all(isinstance(count, int) and count > 0 for count in counts):
-            raise ValueError(f"OneCycleLR: needs total_steps, or epochs and steps_per_epoch, as positive ints: {counts}")
+            raise ValueError(
+                f"OneCycleLR: needs total_steps, or epochs and steps_per_epoch, as positive ints: {counts}"
+            )
         if not (isinstance(pct_start, float) and 0 <= pct_start <= 1):
             raise ValueError(f"OneCycleLR: pct_start must be a float in [0, 1], got {pct_start!r}")
         if anneal_strategy not in ("cos", "linear"):
@@ -151,7 +156,9 @@ class OneCycleLR(_WithMomentum):
 
     def get_lr(self) -> list[Any]:
         if self.last_epoch > self.total_steps:
-            raise ValueError(f"OneCycleLR: tried to step {self.last_epoch} times, but total_steps is {self.total_steps}")
+            raise ValueError(
+                f"OneCycleLR: tried to step {self.last_epoch} times, but total_steps is {self.total_steps}"
+            )
         earlier = [phase["end_step"] for phase in self._schedule_phases[:-1] if phase["end_step"] < self.last_epoch]
         start, phase = earlier[-1] if earlier else 0, self._schedule_phases[len(earlier)]
         progress = (self.last_epoch - start) / (phase["end_step"] - start)

@@ -48,7 +48,9 @@ class StepLR(_Factor):
 class MultiStepLR(_Factor):
     """Multiplies the rate by ``gamma`` at each of the ``milestones``."""
 
-    def __init__(self, optimizer: Optimizer, milestones: Iterable[int], gamma: float = 0.1, last_epoch: int = -1) -> None:
+    def __init__(
+        self, optimizer: Optimizer, milestones: Iterable[int], gamma: float = 0.1, last_epoch: int = -1
+    ) -> None:
         self.milestones, self.gamma = Counter(milestones), gamma
         super().__init__(optimizer, last_epoch)
 
@@ -90,7 +92,7 @@ class ConstantLR(_Factor):
 
 
 class LinearLR(_Factor):
-    """Moves the rate's factor from ``start_factor`` to ``end_factor`` in a straight line, over ``total_iters`` steps."""
+    """Moves the rate's factor from ``start_factor`` to ``end_factor`` evenly, over ``total_iters`` steps."""
 
     def __init__(
         self, optimizer: Optimizer, start_factor: float = 1 / 3, end_factor: float = 1.0, total_iters: int = 5,
@@ -154,7 +156,10 @@ class CosineAnnealingLR(LRScheduler):
 
 class _UserFactors(LRScheduler):
     def __init__(
-        self, optimizer: Optimizer, lr_lambda: Callable[[int], float] | list[Callable[[int], float]], last_epoch: int = -1
+        self,
+        optimizer: Optimizer,
+        lr_lambda: Callable[[int], float] | list[Callable[[int], float]],
+        last_epoch: int = -1,
     ) -> None:
         self.lr_lambdas = per_group("lr_lambda", lr_lambda, optimizer)
         if not all(map(callable, self.lr_lambdas)):
