@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import importlib
 import numbers
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
@@ -57,8 +58,8 @@ class Backend:
         It takes the portable kernel's arguments. It may return ``NotImplemented``, and the version added before
         it, or else the portable one, then runs.
         """
-        if name not in PORTABLE:
-            raise ValueError(f"Backend: no kernel is named {name!r}; the names are {', '.join(sorted(PORTABLE))}")
+        if name not in PORTABLE and name not in kernel_names():
+            raise ValueError(f"Backend: no kernel is named {name!r}; the names are {', '.join(kernel_names())}")
 
         def add(function: K) -> K:
             self._tuned.setdefault(name, []).insert(0, function)
@@ -109,6 +110,14 @@ def _native_dtypes(xp: Any) -> dict[_dtypes.dtype, Any]:
     listed = dict(xp.__array_namespace_info__().dtypes())
     listed |= {name: getattr(xp, name) for name in ("float16", "bfloat16") if hasattr(xp, name)}  # not in the standard
     return {dtype: xp.empty(0, dtype=listed[name]).dtype for name, dtype in _dtypes.BY_NAME.items() if name in listed}
+
+
+def kernel_names() -> list[str]:
+    """The names of all kernels, those of the modules that load on first use among them."""
+    package = importlib.import_module(f"{__package__}._kernels")
+    for module in importlib.import_module("pkgutil").iter_modules(package.__path__):
+        importlib.import_module(f"{package.__name__}.{module.name}")
+    return sorted(PORTABLE)
 
 
 def kernel(portable: K) -> K:

@@ -43,12 +43,26 @@ def check_shareable(op: str, array: Any) -> None:
         raise ValueError(f"{op}: strides {array.strides} must be multiples of the element size; copy the array first")
 
 
+def shared_array(data: Any) -> np.ndarray | None:
+    """The memory of an array or a buffer, or None if there is none that a tensor could share."""
+    if isinstance(data, _dtypes.Number | np.generic | list | tuple | range | str):
+        return None
+    try:
+        array = np.asarray(memoryview(data) if isinstance(data, bytes) else data, copy=False)
+        check_shareable("asarray", array)
+    except (TypeError, ValueError):
+        return None
+    return array
+
+
 def plain_view(array: np.ndarray) -> np.ndarray:
     """A new array object on the same memory, so that reshaping one in place leaves the other alone."""
     return array.view(np.ndarray)
 
 
-def from_data(op: str, data: Any, dtype: _dtypes.dtype | None, unwrap: Callable[[Any], Any]) -> np.ndarray:
+def from_data(
+    op: str, data: Any, dtype: _dtypes.dtype | None, unwrap: Callable[[Any], Any], depth: int = 0
+) -> np.ndarray:
     """Copy nested sequences of numbers and arrays. ``unwrap`` turns an object of any other type into an array."""
     shape: list[int] = []
     level = [data]
@@ -56,18 +70,23 @@ def from_data(op: str, data: Any, dtype: _dtypes.dtype | None, unwrap: Callable[
         lengths = set(map(len, level))
         if len(lengths) > 1:
             raise ValueError(f"{op}: sequences at dimension {len(shape)} need one length, got {sorted(lengths)}")
-        if len(shape) == MAX_DIMS:
+        if depth + len(shape) == MAX_DIMS:
             raise ValueError(f"{op}: the data has more than {MAX_DIMS} dimensions")
         shape.append(lengths.pop())
         level = list(chain.from_iterable(level))
     if types <= {bool, int, float, complex}:
         found = {_dtypes.dtype_of_number(each()) for each in types}
     else:
-        level = [_leaf(op, item, unwrap) for item in level]
+        nested = [isinstance(item, list | tuple | range) for item in level]  # sequences beside arrays
+        level = [
+            from_data(op, item, dtype, unwrap, depth + len(shape)) if is_nested else _leaf(op, item, unwrap)
+            for item, is_nested in zip(level, nested)
+        ]
         found = {
             dtype or (dtype_of(op, item) if hasattr(item, "dtype") else _dtypes.dtype_of_number(item)) for item in level
         }
-        if len({np.shape(item) for item in level}) > 1:  # as in PyTorch, one-element tensors may stand for numbers
+        # As in PyTorch, one-element tensors may stand for numbers.
+        if len({np.shape(item) for item in level}) > 1 and not any(nested):
             level = [np.reshape(item, ()) if np.size(item) == 1 else item for item in level]
     dtype = dtype or (_dtypes.promote_ranked((0, each) for each in found) if found else _dtypes.get_default_dtype())
     try:
@@ -84,7 +103,7 @@ def _leaf(op: str, item: Any, unwrap: Callable[[Any], Any]) -> Any:
         raise TypeError(f"{op}: needs numbers, got the text {item[:40]!r}")
     array = np.asarray(unwrap(item))
     if array.dtype.kind in "OSU":
-        error = TypeError if isinstance(item, np.ndarray | list | tuple) else RuntimeError
+        error = TypeError if isinstance(item, np.ndarray) else RuntimeError
         raise error(f"{op}: needs numbers, or sequences of them, got {type(item).__name__} of dtype {array.dtype}")
     return array
 

@@ -8,7 +8,7 @@ import importlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .._device import CPU, device
+from .._device import CPU, TYPES, device
 from ._backend import Backend
 from ._numba import NUMBA
 from ._numpy import NUMPY
@@ -48,17 +48,31 @@ def available() -> list[str]:
     return names
 
 
+def devices() -> tuple[device, ...]:
+    """The devices of the named backends that work, and of the others that have been used."""
+    available()
+    return tuple(_by_device)
+
+
+def _load(name: str) -> Backend:
+    if name not in _registry and name not in _entry_points().names:
+        raise ValueError(f"backend: none is named {name!r}; available are {', '.join(available())}")
+    try:
+        found = _registry[name] if name in _registry else _entry_points()[name].load()
+        found = found() if callable(found) else found
+        _registry[name] = found if isinstance(found, Backend) else Backend(name, found)
+    except SystemExit as error:
+        raise RuntimeError(f"backend: {name!r} tried to exit while loading: {error}") from error
+    except Exception as error:
+        error.add_note(f"raised while loading the backend {name!r}")
+        raise
+    return _registry[name]
+
+
 def resolve(choice: Any) -> Backend:
     """Turn a name, a namespace or a ``Backend`` into a ``Backend``."""
     if isinstance(choice, str):
-        if choice not in _registry:
-            plugins = _entry_points()
-            if choice not in plugins.names:
-                raise ValueError(f"backend: none is named {choice!r}; available are {', '.join(available())}")
-            _registry[choice] = plugins[choice].load()
-        found = _registry[choice]
-        found = found() if callable(found) else found
-        _registry[choice] = choice = found if isinstance(found, Backend) else Backend(choice, found)
+        choice = _registry[choice] if isinstance(_registry.get(choice), Backend) else _load(choice)
     elif not isinstance(choice, Backend):
         if id(choice) not in _by_namespace:
             _by_namespace[id(choice)] = Backend(getattr(choice, "__name__", type(choice).__name__), choice)
@@ -111,7 +125,7 @@ def for_data(made_by: Backend) -> Backend:
 def names_backend(place: Any) -> bool:
     """Return whether a ``device=`` argument asks for one backend, and not just for a device."""
     if isinstance(place, str):
-        return place in _registry
+        return place in _registry or (place.partition(":")[0] not in TYPES and place in _entry_points().names)
     return isinstance(place, Backend) or hasattr(place, "__array_namespace_info__")
 
 

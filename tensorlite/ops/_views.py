@@ -14,7 +14,7 @@ from .._core.tensor import Tensor
 from .._dispatch import ViewPrimitive, check_kind
 from .._dtypes import DType
 from .._shapes import Ints, Shape, Size
-from ..backends._kernels.views import reinterpret
+from ..backends._kernels.views import reinterpret, sliced
 from ._export import attribute, export, function, method, named
 
 _reshape = ViewPrimitive(lambda backend, x, *, shape: backend.xp.reshape(x, shape), "view")
@@ -32,8 +32,7 @@ _real.gradients(lambda grad: grad)
 _imag = ViewPrimitive(lambda backend, x: backend.xp.imag(x), "imag")
 _imag.gradients(lambda grad: grad * 1j)
 
-# `index` holds in-range ints and slices, and None. The ellipsis keeps a 0-d result an array.
-SLICE = ViewPrimitive(lambda backend, x, *, index: x[(*index, ...)], "slice")
+SLICE = ViewPrimitive(sliced, "slice")
 
 
 def _padded_with_zeros(grad: Tensor, x_shape: Shape, index: tuple[Any, ...]) -> Tensor:

@@ -9,19 +9,26 @@ import numpy as np
 
 from ... import _dtypes
 from ..._shapes import Order, Shape, inverse, memory_order
+from .. import _dlpack, _host
 from .._backend import Array, Backend, kernel
 
 
 @kernel
 def from_host(backend: Backend, array: np.ndarray) -> Array:
     """Take over a NumPy array that nothing else will write."""
-    return array if backend._strided else backend.xp.asarray(array)
+    if backend._strided:
+        return array
+    if array.dtype == _host.NATIVE_DTYPES[_dtypes.bfloat16]:  # few libraries read NumPy's
+        return cast(backend, from_host(backend, array.astype(np.float32)), _dtypes.bfloat16)
+    return backend.xp.asarray(
+        np.require(array, requirements=["C", "W"])
+    )  # PyTorch refuses flipped and read-only arrays
 
 
 @kernel
 def to_host(backend: Backend, x: Array) -> np.ndarray:
     """Return the values as a NumPy array, which may share memory with ``x``."""
-    return x if backend._strided else np.from_dlpack(x)
+    return x if backend._strided else _dlpack.to_array(x)
 
 
 def scalar(backend: Backend, value: _dtypes.Number, dtype: _dtypes.dtype) -> Array:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from ... import _dtypes
@@ -11,6 +13,21 @@ from .._backend import Array, Backend, kernel
 from .memory import from_host, to_host
 
 Moves = tuple[Shape, ...]  # for each dimension of a view, how far one step along it goes in each of its source's
+
+
+def sliced(backend: Backend, x: Array, *, index: tuple[Any, ...]) -> Array:
+    """``x[index]`` for ints and slices that are in range, and None."""
+    if backend._strided:
+        return x[(*index, ...)]  # the ellipsis keeps a 0-d result an array
+    forward: list[Any] = []  # PyTorch's arrays refuse negative steps
+    flipped, sizes = [], iter(x.shape)
+    for item in index:
+        size = 1 if item is None else next(sizes)
+        if isinstance(item, slice) and (picked := range(*item.indices(size))).step < 0:
+            flipped.append(sum(not isinstance(each, int) for each in forward))
+            item = slice(picked[-1], picked[0] + 1, -picked.step)
+        forward.append(item)
+    return backend.xp.flip(x[(*forward, ...)], axis=tuple(flipped)) if flipped else x[(*index, ...)]
 
 
 def strides_after(moves: Moves, strides: Shape) -> Shape:
