@@ -214,7 +214,9 @@ def matrix_norm(
     check_matrices("matrix_norm", A)
     A, dims = _for_norm("matrix_norm", A, dtype), _shapes.wrap_dims("matrix_norm", dim, A.ndim)
     if len(dims) != 2 or ord not in ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf):
-        raise RuntimeError(f"matrix_norm: needs two dimensions, and 'fro', 'nuc', ±1, ±2 or ±inf; got {dim} and {ord!r}")
+        raise RuntimeError(
+            f"matrix_norm: needs two dimensions, and 'fro', 'nuc', ±1, ±2 or ±inf; got {dim} and {ord!r}"
+        )
     if ord == "fro":
         return A.norm(2, dims, keepdim)
     matrices = A.movedim(dims, (-2, -1))
