@@ -4,6 +4,7 @@ from ._api import matmul as matmul
 from .backends._kernels.linalg import LinAlgError as LinAlgError
 from .ops._export import publisher as _publisher
 from .ops._linalg import functions as _functions
+from .ops._linalg import norms as _norms
 from .ops._linalg import solvers as _solvers
 from .ops._linalg import spectra as _spectra
 
@@ -42,10 +43,12 @@ pinv = _public(_functions.pinv)
 lstsq = _public(_functions.lstsq)
 matrix_power = _public(_functions.matrix_power)
 matrix_exp = _public(_functions.matrix_exp)
-vector_norm = _public(_functions.vector_norm)
-matrix_norm = _public(_functions.matrix_norm)
-norm = _public(_functions.norm)
-cond = _public(_functions.cond)
+
+vector_norm = _public(_norms.vector_norm)
+matrix_norm = _public(_norms.matrix_norm)
+norm = _public(_norms.norm)
+cond = _public(_norms.cond)
+
 multi_dot = _public(_functions.multi_dot)
 cross = _public(_functions.cross)
 vecdot = _public(_functions.vecdot)

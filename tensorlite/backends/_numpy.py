@@ -54,6 +54,12 @@ def _make_complex(backend: Backend, real: Array, imag: Array) -> Array:
     return result
 
 
+def _fft(backend: Backend, x: Array, *, name: str, sizes: tuple[int, ...], dims: tuple[int, ...], norm: str) -> Array:
+    from scipy import fft  # unlike NumPy's, it transforms several rows at once in SIMD registers
+
+    return getattr(fft, name)(x, sizes, dims, norm)
+
+
 KERNELS: dict[str, Kernel] = {
     "gather": _gather,
     "scatter": _scatter,
@@ -62,5 +68,6 @@ KERNELS: dict[str, Kernel] = {
     "accumulate": _accumulate,
     "arg_extreme": _arg_extreme,
     "make_complex": _make_complex,
+    "fft": _fft,
 }
 NUMPY = Backend("numpy", np, KERNELS)

@@ -66,9 +66,7 @@ def _plan(terms: list[str], output: str, shapes: Sequence[Shape]) -> _Plan:
         for label, size in zip(term, shape):
             if size != shape[term.index(label)] or (size != 1 and sizes.setdefault(label, size) != size):
                 name = f"subscript {label}" if label in _LETTERS else "a shared dimension"
-                raise RuntimeError(
-                    f"einsum: {name} has sizes that do not match, in shapes {', '.join(map(str, shapes))}"
-                )
+                raise RuntimeError(f"einsum: {name} has unequal sizes in shapes {', '.join(map(str, shapes))}")
     terms = ["".join(label for label, size in zip(term, shape) if size != 1) for term, shape in zip(terms, shapes)]
     shape, output = tuple(sizes.get(label, 1) for label in output), "".join(x for x in output if x in sizes)
     path = [tuple(range(len(terms)))]

@@ -63,6 +63,17 @@ def method(*aliases: str, inplace: bool = False) -> Callable[[F], F]:
     return export(*aliases, function=False, inplace=inplace)
 
 
+def publisher(module: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Return a decorator that makes a definition a function of ``module``, with ``out=``."""
+
+    def publish(definition: Callable[..., Any]) -> Callable[..., Any]:
+        public = checked(definition, takes_out=True)
+        public.__module__ = module
+        return public
+
+    return publish
+
+
 def attach(name: str, implementation: Callable[..., Any], definition: Callable[..., Any] | None = None) -> None:
     """Make a method of a function, with no wrapper."""
     FORMS.append(Form("method", name, definition or implementation))
@@ -86,6 +97,15 @@ def named(name: str, doc: str, definition: F) -> F:
     definition.__name__ = definition.__qualname__ = name
     definition.__doc__ = doc
     return definition
+
+
+def no_gradient(what: str) -> Callable[[Tensor], Tensor]:
+    """The rule of an op that has none."""
+
+    def refuse(grad: Tensor) -> Tensor:
+        raise NotImplementedError(f"backward: the derivative of {what} is not implemented")
+
+    return refuse
 
 
 def in_place(definition: F) -> F:

@@ -19,7 +19,7 @@ from ..backends._backend import Array, Backend
 from ..backends._kernels import random as kernels
 from ..backends._selection import for_data, for_device
 from ._creation import like, made
-from ._export import export, function, method, named
+from ._export import export, function, method, named, no_gradient
 from ._unary import complex
 
 Sampler = Callable[[str, Shape, DType, Any, Generator | None], Tensor]
@@ -338,15 +338,6 @@ def multinomial(
     backend = for_data(input._backend)
     found = _draw("multinomial", kernels.multinomial, backend, generator, weights._read(), count, replacement)
     return found if input.ndim == 2 else found[0].clone()
-
-
-def no_gradient(what: str) -> Callable[[Tensor], Tensor]:
-    """The rule of an op that has none."""
-
-    def refuse(grad: Tensor) -> Tensor:
-        raise NotImplementedError(f"backward: the derivative of {what} is not implemented")
-
-    return refuse
 
 
 @Primitive.define("standard_gamma", kinds="f")

@@ -237,8 +237,12 @@ def norm(
     check_kind("norm", x._dtype, "fc")
     if p is None or p in ("fro", 2):
         return _root(sum(_squared_magnitude(x), dim, keepdim), 2)
+    if p == "nuc":
+        from ._linalg.norms import matrix_norm  # which is built on this module
+
+        return matrix_norm(x, p, range(x.ndim) if dim is None else dim, keepdim)
     if isinstance(p, str):
-        raise NotImplementedError(f"norm: p must be a number or 'fro', got {p!r}")
+        raise RuntimeError(f"norm: p must be a number, 'fro' or 'nuc', got {p!r}")
     x = x.abs()
     if p == 0:
         return sum(x != 0, dim, keepdim, dtype=x._dtype)

@@ -13,6 +13,7 @@ from .elementwise import (
     tanh,
     tanh_grad,
 )
+from .fourier import fft
 from .indexing import gather, index_bounds, replace_strided, scatter
 from .memory import assign, cast, clone, copy, empty, from_host, full, make_complex, scalar, to_host
 from .norm import batch_moments, batch_norm, batch_norm_grad, log_softmax, log_softmax_grad, softmax, softmax_grad

@@ -29,14 +29,9 @@ class LinAlgError(RuntimeError):
 LinAlgError.__module__ = "tensorlite.linalg"
 
 
-def extension(backend: Backend, module: str, name: str) -> Callable[..., Any]:
-    """A function of one of the standard's optional extensions."""
-    found = getattr(getattr(backend.xp, module, None), name, None)
-    if found is None:
-        raise NotImplementedError(
-            f"{name}: the backend {backend.name!r} has no {module}.{name}, which is in the array API's optional "
-            f"{module} extension. Move the tensor with .cpu() first."
-        )
+def _function(backend: Backend, name: str) -> Callable[..., Any]:
+    if (found := getattr(backend._extension("linalg"), name, None)) is None:  # eig joined the standard in 2025.12
+        raise NotImplementedError(f"{name}: the backend {backend.name!r} has no linalg.{name}. Use .cpu() first.")
     return found
 
 
@@ -63,7 +58,7 @@ def _on_host(
 
 def _directly(backend: Backend, name: str, a: Array, *others: Array) -> tuple[Array, ...] | None:
     """The extension's result and an ``info`` of zeros, unless some matrix broke down."""
-    xp, function = backend.xp, extension(backend, "linalg", name)
+    xp, function = backend.xp, _function(backend, name)
     with contextlib.suppress(*_BREAKDOWN):
         result = function(a, *others)
         if xp.all(xp.isfinite(result)):
@@ -159,17 +154,17 @@ def ldl_solve(backend: Backend, ld: Array, b: Array, *, pivots: Array, hermitian
 
 @kernel
 def det(backend: Backend, a: Array) -> Array:
-    return extension(backend, "linalg", "det")(a)
+    return _function(backend, "det")(a)
 
 
 @kernel
 def slogdet(backend: Backend, a: Array) -> tuple[Array, ...]:
-    return tuple(extension(backend, "linalg", "slogdet")(a))
+    return tuple(_function(backend, "slogdet")(a))
 
 
 @kernel
 def qr(backend: Backend, a: Array, *, mode: str) -> tuple[Array, ...]:
-    return tuple(extension(backend, "linalg", "qr")(a, mode=mode))
+    return tuple(_function(backend, "qr")(a, mode=mode))
 
 
 @kernel
@@ -181,7 +176,7 @@ def geqrf(backend: Backend, a: Array) -> tuple[Array, ...]:
 
 def _iterate(backend: Backend, name: str, a: Array, **options: Any) -> Any:
     """Run an iterative method, which might never end on values that are not finite."""
-    function = extension(backend, "linalg", name)
+    function = _function(backend, name)
     if not backend.xp.all(backend.xp.isfinite(a)):
         raise LinAlgError(f"{name}: the algorithm cannot converge, because the input contains non-finite values")
     try:

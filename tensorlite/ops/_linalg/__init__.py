@@ -8,7 +8,8 @@ from typing import Any
 
 from ..._core.tensor import Tensor
 from .._export import export, function
-from . import functions, solvers, spectra
+from .._random import normal
+from . import functions, norms, solvers, spectra
 from .common import adjoint, check_factorable, check_info, check_matrices, diagonal_of, identity
 
 Svd = namedtuple("Svd", "U S V")
@@ -164,3 +165,31 @@ def lu_solve(input: Tensor, LU_data: Tensor, LU_pivots: Tensor) -> Tensor:
 def lu_unpack(LU_data: Tensor, LU_pivots: Tensor, unpack_data: bool = True, unpack_pivots: bool = True) -> Any:
     """Return ``P``, ``L`` and ``U`` from the result of ``lu``. Those not asked for are empty."""
     return solvers.unpack_lu(LU_data, LU_pivots, unpack_data, unpack_pivots)
+
+
+@function(out=False)
+def svd_lowrank(A: Tensor, q: int | None = 6, niter: int | None = 2, M: Tensor | None = None) -> tuple[Tensor, ...]:
+    """Estimate the leading ``q`` columns of ``svd(A - M)``, from random probes sharpened by ``niter`` iterations."""
+    check_factorable("svd_lowrank", A)
+    shift = None if M is None else M.expand(*M._shape[:-2], *A._shape[-2:])
+
+    def times(X: Tensor, turned: bool = False) -> Tensor:  # A may be sparse, so A - M is never formed
+        product = (adjoint(A) if turned else A) @ X
+        return product if shift is None else product - (adjoint(shift) if turned else shift) @ X
+
+    probes = normal(size=(A._shape[-1], 6 if q is None else q), dtype=A._dtype, device=A.device)
+    basis = spectra.qr(times(probes)).Q
+    for _ in range(2 if niter is None else niter):
+        basis = spectra.qr(times(spectra.qr(times(basis, True)).Q)).Q
+    V, S, Uh = spectra.svd(times(basis, True), False)
+    return basis @ adjoint(Uh), S, V
+
+
+@function(out=False)
+def pca_lowrank(A: Tensor, q: int | None = None, center: bool = True, niter: int = 2) -> tuple[Tensor, ...]:
+    """Return ``svd_lowrank`` of samples in rows, less their mean. The columns of ``V`` are the principal axes."""
+    check_factorable("pca_lowrank", A)
+    most = min(A._shape[-2:])
+    if niter < 0 or (q is not None and not 0 <= q <= most):
+        raise ValueError(f"pca_lowrank: needs 0 <= q <= {most} and niter >= 0, got q={q} and niter={niter}")
+    return svd_lowrank(A - A.mean(-2, True) if center else A, min(6, most) if q is None else q, niter)

@@ -1,10 +1,9 @@
-"""Functions of matrices and vectors: determinants, least squares, powers, norms and products."""
+"""Functions of matrices and vectors: determinants, least squares, powers and products."""
 
 from __future__ import annotations
 
 import functools
 import itertools
-import math
 import operator
 from collections import namedtuple
 from collections.abc import Sequence
@@ -13,8 +12,6 @@ from typing import Any
 from ... import _dtypes, _shapes
 from ..._core.tensor import Tensor
 from ..._dispatch import Operand, Primitive, check_kind
-from ..._dtypes import DType
-from ..._shapes import Ints
 from ...backends._backend import Array, Backend
 from ...backends._kernels import linalg as kernels
 from ...backends._kernels.elementwise import conj
@@ -186,73 +183,6 @@ def matrix_exp(A: Tensor) -> Tensor:
     check_matrices("matrix_exp", A, square=True)
     check_kind("matrix_exp", A._dtype, "fc")
     return A.exp() if A._shape[-1] < 2 else _matrix_exp(A)
-
-
-def _for_norm(op: str, x: Tensor, dtype: DType | None) -> Tensor:
-    check_kind(op, x._dtype, "fc")
-    if dtype is not None and (dtype._kind != x._dtype._kind or _dtypes.promote_types(x._dtype, dtype) is not dtype):
-        raise RuntimeError(f"{op}: dtype must be of the same kind as {x._dtype} and no narrower, got {dtype}")
-    return x if dtype is None else x.to(dtype)
-
-
-def vector_norm(
-    x: Tensor, ord: float = 2, dim: Ints | None = None, keepdim: bool = False, *, dtype: DType | None = None
-) -> Tensor:
-    """Return the ``ord``-norm over ``dim``, or of all the elements."""
-    x, dims = _for_norm("vector_norm", x, dtype), () if dim is None else _shapes.wrap_dims("vector_norm", dim, x.ndim)
-    if isinstance(ord, str):
-        raise TypeError(f"vector_norm: ord must be a number, got {ord!r}")
-    if (ord < 0 or ord == math.inf) and any(not size and (at in dims or not dims) for at, size in enumerate(x._shape)):
-        raise RuntimeError(f"vector_norm: the {ord}-norm of no elements is undefined, in shape {x._shape}")
-    return x.norm(ord, dim, keepdim)
-
-
-def matrix_norm(
-    A: Tensor, ord: float | str = "fro", dim: Ints = (-2, -1), keepdim: bool = False, *, dtype: DType | None = None
-) -> Tensor:
-    """Return the norm of the matrices in ``dim``. ``ord`` is "fro", "nuc", or 1, 2 or inf with either sign."""
-    check_matrices("matrix_norm", A)
-    A, dims = _for_norm("matrix_norm", A, dtype), _shapes.wrap_dims("matrix_norm", dim, A.ndim)
-    if len(dims) != 2 or ord not in ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf):
-        raise RuntimeError(
-            f"matrix_norm: needs two dimensions, and 'fro', 'nuc', ±1, ±2 or ±inf; got {dim} and {ord!r}"
-        )
-    if ord == "fro":
-        return A.norm(2, dims, keepdim)
-    matrices = A.movedim(dims, (-2, -1))
-    values = svdvals(matrices) if ord in ("nuc", 2, -2) else matrices.abs().sum(-2 if ord in (1, -1) else -1)
-    if isinstance(ord, str) or (ord > 0 and not values._shape[-1]):
-        result = values.sum(-1)
-    else:
-        result = values.amax(-1) if ord > 0 else values.amin(-1)
-    return result.reshape([1 if at in dims else size for at, size in enumerate(A._shape)]) if keepdim else result
-
-
-def norm(
-    input: Tensor, ord: Any = None, dim: Ints | None = None, keepdim: bool = False, *, dtype: DType | None = None
-) -> Tensor:
-    """Return ``vector_norm`` over one dimension and ``matrix_norm`` over two. The default is the 2-norm of all."""
-    dims = tuple(range(input.ndim)) if dim is None else _shapes.as_ints("norm", "dim", dim)
-    if len(dims) not in ((2,) if isinstance(ord, str) else (1, 2)) and (ord is not None or dim is not None):
-        raise RuntimeError(f"norm: ord={ord!r} cannot be taken over the dimensions {dims} of shape {input._shape}")
-    if ord is not None and len(dims) == 2:
-        return matrix_norm(input, ord, dims, keepdim, dtype=dtype)
-    return vector_norm(input, 2 if ord is None else ord, dims, keepdim, dtype=dtype)
-
-
-def cond(A: Tensor, p: float | str | None = None) -> Tensor:
-    """Return the condition number in the matrix norm ``p``, by default the 2-norm."""
-    spectral = p in (None, 2, -2)
-    check_factorable("cond", A, square=not spectral)
-    if not A.numel():
-        return A.real.sum((-2, -1))
-    if spectral:
-        S = svdvals(A)
-        return S[..., -1] / S[..., 0] if p == -2 else S[..., 0] / S[..., -1]
-    assert p is not None
-    inverse, info = inv_ex(A)
-    result = matrix_norm(A, p) * matrix_norm(inverse, p)
-    return result.masked_fill(result.isnan() | (info > 0), math.inf)
 
 
 def multi_dot(tensors: Sequence[Tensor]) -> Tensor:

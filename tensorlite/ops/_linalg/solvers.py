@@ -13,8 +13,8 @@ from ..._dispatch import Primitive
 from ...backends._backend import Array, Backend
 from ...backends._kernels import linalg as kernels
 from ...backends._kernels.elementwise import conj
+from .._export import no_gradient
 from .._joining import cat
-from .._random import no_gradient
 from .common import adjoint, check_factorable, check_info, check_matrices, hermitian_from_lower, identity
 
 SolveEx = namedtuple("SolveEx", "result info")

@@ -10,8 +10,8 @@ from ..._core.modes import LOCAL
 from ..._core.tensor import Tensor
 from ..._dispatch import Primitive
 from ...backends._kernels import linalg as kernels
+from .._export import no_gradient
 from .._joining import cat
-from .._random import no_gradient
 from .common import adjoint, check_factorable, diagonal_of, factorisation, hermitian_from_lower, identity
 from .solvers import solve_ex, solve_triangular
 
