@@ -7,17 +7,31 @@ from typing import Any
 
 import numpy as np
 
+from .._shapes import dense_strides, memory_order
 from ._backend import Array, Backend, Kernel
-from ._kernels.reduction import SHORT_SUM
+from ._host import offsets
+from ._kernels.reduction import SHORT_SUM, argsort
 
 
 def _gather(backend: Backend, x: Array, *, index: tuple[Array, ...]) -> Array:
-    return x[index]
+    return x.take(index[0], 0) if len(index) == 1 and x.flags.c_contiguous else x[index]
+
+
+def _fold_at(fold: np.ufunc, x: Array, index: tuple[Array, ...], values: Array) -> None:
+    """``fold.at(x, index, values)``, which NumPy does many times faster when all three are vectors."""
+    order = memory_order(x.strides)
+    if x.ndim == 1 or not x.size or not x.transpose(order).flags.c_contiguous:
+        fold.at(x, index, values)
+        return
+    strides, indexed = dense_strides(x.shape, order), len(index)
+    starts = sum(np.where(at < 0, at + size, at) * stride for at, size, stride in zip(index, x.shape, strides))
+    places = np.add.outer(starts, offsets(x.shape[indexed:], strides[indexed:]).reshape(x.shape[indexed:]))
+    fold.at(x.transpose(order).reshape(-1), places.ravel(), np.broadcast_to(values, places.shape).ravel())
 
 
 def _scatter(backend: Backend, x: Array, index: tuple[Array, ...], values: Array, accumulate: bool) -> Array:
     if accumulate:
-        np.add.at(x, index, values)
+        _fold_at(np.add, x, index, values)
     else:
         x[index] = values
     return x
@@ -25,7 +39,7 @@ def _scatter(backend: Backend, x: Array, index: tuple[Array, ...], values: Array
 
 def _scatter_reduce(backend: Backend, x: Array, values: Array, *, index: tuple[Array, ...], combine: str) -> Array:
     result = x.copy()
-    getattr(np, combine).at(result, index, values)
+    _fold_at(getattr(np, combine), result, index, values)
     return result
 
 
@@ -48,6 +62,17 @@ def _arg_extreme(backend: Backend, x: Array, *, dim: int, largest: bool) -> Arra
     return (np.argmax if largest else np.argmin)(x, dim, keepdims=True).astype(np.int64, copy=False)
 
 
+def _top(backend: Backend, x: Array, *, k: int, dim: int, largest: bool) -> Array:
+    """Only the ``k`` chosen are sorted, so the time is linear in the rest."""
+    size = x.shape[dim]
+    if size < 32 or not 0 < k <= size // 2:
+        return NotImplemented
+    places = np.arange(size - k, size) if largest else np.arange(k)
+    chosen = np.sort(np.argpartition(x, places[0 if largest else -1], dim).take(places, dim), dim)
+    order = argsort(backend, np.take_along_axis(x, chosen, dim), dim=dim, descending=largest)
+    return np.take_along_axis(chosen, order, dim).astype(np.int64, copy=False)
+
+
 def _make_complex(backend: Backend, real: Array, imag: Array) -> Array:
     result = np.empty(np.broadcast_shapes(real.shape, imag.shape), np.result_type(real, np.complex64))
     result.real, result.imag = real, imag
@@ -67,6 +92,7 @@ KERNELS: dict[str, Kernel] = {
     "sum": _sum,
     "accumulate": _accumulate,
     "arg_extreme": _arg_extreme,
+    "top": _top,
     "make_complex": _make_complex,
     "fft": _fft,
 }

@@ -3,7 +3,9 @@
 from . import (
     _activations,
     _arithmetic,
+    _calculus,
     _comparison,
+    _complex,
     _conv,
     _conversion,
     _creation,
@@ -30,7 +32,12 @@ from . import (
     _selecting,
     _signals,
     _special,
+    _stacking,
+    _statistics,
     _strided,
     _unary,
     _views,
 )
+
+# isort: split
+from . import _variants  # last: it builds on the others

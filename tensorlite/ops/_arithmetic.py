@@ -55,6 +55,12 @@ def sub(input: Operand, other: Operand, *, alpha: Number = 1) -> Tensor:
     return _sub(input, other if alpha == 1 else _scaled("sub", input, other, alpha))
 
 
+@function(out=False)
+def rsub(input: Tensor, other: Operand, alpha: Number = 1) -> Tensor:
+    """Return ``other - alpha * input``."""
+    return sub(other, input, alpha=alpha)
+
+
 MUL = Pointwise(_kernels.multiply, "mul")
 MUL.gradients(lambda grad, b: grad * conjugate(b), lambda grad, a: grad * conjugate(a))
 
@@ -178,6 +184,13 @@ def pow(input: Operand, exponent: Operand) -> Tensor:
     return _pow(input, exponent)
 
 
+@export(inplace=True)
+def float_power(input: Operand, exponent: Operand) -> Tensor:
+    """Return ``input ** exponent``, computed in double precision."""
+    dtype = _dtypes.promote_types(_dispatch.result_type(input, exponent), _dtypes.float64)
+    return _pow(*(x.to(dtype) if isinstance(x, Tensor) else x for x in (input, exponent)))
+
+
 def _binary(name: str, *rules: Callable[..., Tensor], **traits: Any) -> Primitive:
     """A primitive for a function of the standard."""
     op = Pointwise(lambda backend, a, b: getattr(backend.xp, name)(a, b), name, kinds="buif", **traits)
@@ -211,6 +224,26 @@ def maximum(input: Tensor, other: Tensor) -> Tensor:
 def minimum(input: Tensor, other: Tensor) -> Tensor:
     """Return the smaller of each pair, or NaN if either is."""
     return _minimum(input, other)
+
+
+@export()
+def fmax(input: Tensor, other: Tensor) -> Tensor:
+    """Return the larger of each pair, passing over NaN."""
+    return where((input >= other) | other.isnan(), input, other)
+
+
+@export()
+def fmin(input: Tensor, other: Tensor) -> Tensor:
+    """Return the smaller of each pair, passing over NaN."""
+    return where((input <= other) | other.isnan(), input, other)
+
+
+@export(inplace=True)
+def heaviside(input: Tensor, values: Tensor) -> Tensor:
+    """Return 0 where ``input`` is negative, 1 where it is positive, and ``values`` where it is zero."""
+    if input._dtype is not values._dtype:
+        raise RuntimeError(f"heaviside: needs tensors of the same dtype, but got {input._dtype} and {values._dtype}")
+    return where(input == 0, values, (input > 0).to(input._dtype))
 
 
 @export("clip", inplace=True)
@@ -276,6 +309,25 @@ def hypot(input: Tensor, other: Tensor) -> Tensor:
 def logaddexp(input: Tensor, other: Tensor) -> Tensor:
     """Return ``log(exp(input) + exp(other))`` without overflow."""
     return _logaddexp(input, other)
+
+
+@Pointwise.define(kinds="f")
+def _logaddexp2(backend: Backend, a: Array, b: Array) -> Array:
+    xp = backend.xp
+    gap = xp.where(a == b, 0.0, xp.abs(a - b))  # equal infinities have no difference
+    return xp.maximum(a, b) + xp.log1p(2.0**-gap) / math.log(2)
+
+
+_logaddexp2.gradients(
+    lambda grad, a, b: grad * ((a - b) * math.log(2)).sigmoid(),
+    lambda grad, a, b: grad * ((b - a) * math.log(2)).sigmoid(),
+)
+
+
+@export()
+def logaddexp2(input: Tensor, other: Tensor) -> Tensor:
+    """Return ``log2(2 ** input + 2 ** other)`` without overflow."""
+    return _logaddexp2(input, other)
 
 
 @export(inplace=True)

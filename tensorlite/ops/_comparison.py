@@ -98,6 +98,18 @@ _predicate("isinf", "infinite")
 _predicate("isfinite", "neither NaN nor infinite")
 
 
+@export()
+def isposinf(input: Tensor) -> Tensor:
+    """Return where ``input`` is positive infinity."""
+    return input.isinf() & (input > 0)
+
+
+@export()
+def isneginf(input: Tensor) -> Tensor:
+    """Return where ``input`` is negative infinity."""
+    return input.isinf() & (input < 0)
+
+
 @export(out=False)
 def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
     """Return where ``abs(input - other) <= atol + rtol * abs(other)``."""

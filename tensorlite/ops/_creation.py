@@ -212,6 +212,33 @@ def fill_(input: Tensor, value: Operand) -> Tensor:
     return input
 
 
+@function(out=False)
+def fill(input: Tensor, value: Operand) -> Tensor:
+    """Return a tensor like ``input`` in which every element is ``value``."""
+    return fill_(input.clone(), value)
+
+
+@function(out=False)
+def scalar_tensor(s: Number, *, dtype: DType | None = None, device: Any = None, requires_grad: bool = False) -> Tensor:
+    """Return a 0-d tensor, of the default dtype unless told otherwise."""
+    return full((), s, dtype=dtype or _dtypes.get_default_dtype(), device=device, requires_grad=requires_grad)
+
+
+@method()
+def apply_(input: Tensor, callable: Callable[[Any], Number]) -> Tensor:
+    """Replace each element by ``callable(element)``. It runs in Python, and so is slow."""
+    return map_(input, input, lambda element, _: callable(element))
+
+
+@method()
+def map_(input: Tensor, tensor: Tensor, callable: Callable[[Any, Any], Number]) -> Tensor:
+    """Replace each element by ``callable(element, other)``, with the others from ``tensor``, which broadcasts."""
+    if input.requires_grad or tensor.requires_grad:
+        raise RuntimeError("map_: cannot be called on a tensor that requires grad. Use detach().")
+    results = map(callable, input.reshape(-1).tolist(), tensor.expand(input._shape).reshape(-1).tolist())
+    return input.copy_(new_tensor(input, list(results)).view(input._shape))
+
+
 @method()
 def zero_(input: Tensor) -> Tensor:
     """Set every element to zero."""
@@ -255,21 +282,45 @@ def arange(
     return values.to(dtype).requires_grad_(requires_grad)
 
 
-@function()
-def linspace(
-    start: Any, end: Any, steps: int, *, dtype: DType | None = None, device: Any = None, requires_grad: bool = False
-) -> Tensor:
-    """Return ``steps`` evenly spaced values from ``start`` to ``end``, both included."""
-    start, end = (check_representable("linspace", each, _dtypes.complex128) for each in (start, end))
+def _spaced(op: str, start: Any, end: Any, steps: int, dtype: DType | None, device: Any) -> tuple[Tensor, DType]:
+    """Evenly spaced values in the widest dtype, and the dtype that the result should have."""
+    start, end = (check_representable(op, each, _dtypes.complex128) for each in (start, end))
+    natural = _dtypes.dtype_of_number(1.0 * start * end)
     if operator.index(steps) < 0:
-        raise RuntimeError(f"linspace: steps must not be negative, got {steps}")
+        raise RuntimeError(f"{op}: steps must not be negative, got {steps}")
+    if natural.is_complex and not (dtype or natural).is_complex:
+        raise RuntimeError(f"{op}: complex ends need a complex dtype, got {dtype}")
     if dtype is not None and not dtype._differentiable:
         start, end = int(start), int(end)
     step = (end - start) / max(steps - 1, 1)
     places = _counting(steps, _dtypes.float32, device)
     # Each half counts from its own end, so that both ends are exact.
-    values = (start + places * step).where(places < steps / 2, end - (steps - 1 - places) * step)
-    return values.to(dtype or _dtypes.dtype_of_number(step)).requires_grad_(requires_grad)
+    return (start + places * step).where(places < steps / 2, end - (steps - 1 - places) * step), dtype or natural
+
+
+@function()
+def linspace(
+    start: Any, end: Any, steps: int, *, dtype: DType | None = None, device: Any = None, requires_grad: bool = False
+) -> Tensor:
+    """Return ``steps`` evenly spaced values from ``start`` to ``end``, both included."""
+    values, dtype = _spaced("linspace", start, end, steps, dtype, device)
+    return values.to(dtype).requires_grad_(requires_grad)
+
+
+@function()
+def logspace(
+    start: Any,
+    end: Any,
+    steps: int,
+    base: float = 10.0,
+    *,
+    dtype: DType | None = None,
+    device: Any = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Return ``base ** linspace(start, end, steps)``."""
+    exponents, dtype = _spaced("logspace", start, end, steps, dtype, device)
+    return (base**exponents).to(dtype).requires_grad_(requires_grad)
 
 
 @function()

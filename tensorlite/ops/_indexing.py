@@ -46,6 +46,21 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     return found.unbind() if as_tuple else found[: input.ndim].t()
 
 
+@export(out=False)
+def argwhere(input: Tensor) -> Tensor:
+    """Return ``nonzero(input)``."""
+    return nonzero(input)
+
+
+@export()
+def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
+    """Return ``nonzero(input)``, cut or filled up to ``size`` rows."""
+    result = input.new_full((size, input.ndim), fill_value, dtype=_dtypes.int64)
+    found = nonzero(input)[:size]
+    result[: len(found)] = found
+    return result
+
+
 class _Picked(NamedTuple):
     """``x[index]``, taken apart."""
 

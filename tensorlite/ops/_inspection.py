@@ -61,6 +61,36 @@ def is_inference(input: Tensor) -> bool:
     return input._counter is INFERENCE_COUNTER
 
 
+@export(out=False)
+def is_signed(input: Tensor) -> bool:
+    """Return whether the dtype can hold negative values."""
+    return input._dtype.is_signed
+
+
+@export(out=False)
+def is_nonzero(input: Tensor) -> bool:
+    """Return whether the one element is not zero."""
+    return bool(input)
+
+
+@export(out=False)
+def is_same_size(input: Tensor, other: Tensor) -> bool:
+    """Return whether the shapes are equal."""
+    return input._shape == other._shape
+
+
+@method()
+def dim_order(input: Tensor) -> tuple[int, ...]:
+    """Return the dimensions as they lie in memory, outermost first."""
+    return input._dense_order() or tuple(range(input.ndim))
+
+
+@attribute
+def itemsize(input: Tensor) -> int:
+    """The bytes in one element."""
+    return input._dtype.itemsize
+
+
 @method()
 def element_size(input: Tensor) -> int:
     """Return the bytes in one element."""

@@ -29,7 +29,12 @@ def _cat(backend: Backend, *arrays: Array, dim: int) -> Array:
 _cat.gradient(lambda grad, shapes, dim: grad.split([shape[dim] for shape in shapes], dim))
 
 
-def _check_sequence(op: str, tensors: Any) -> None:
+def as_sequence(tensors: tuple[Any, ...]) -> Sequence[Tensor]:
+    """Read ``*tensors``, which may hold one list of them."""
+    return tensors[0] if len(tensors) == 1 and isinstance(tensors[0], list | tuple) else tensors
+
+
+def check_sequence(op: str, tensors: Any) -> None:
     if not isinstance(tensors, list | tuple):
         raise TypeError(f"{op}: needs a list or tuple of tensors, got {type(tensors).__name__}")
     for position, x in enumerate(tensors):
@@ -42,7 +47,7 @@ def _check_sequence(op: str, tensors: Any) -> None:
 @function("concat", "concatenate")
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Join tensors along an existing dimension."""
-    _check_sequence("cat", tensors)
+    check_sequence("cat", tensors)
     if not all(x._shape for x in tensors):
         raise RuntimeError("cat: a zero-dimensional tensor cannot be concatenated. Use stack().")
     shape = next((x._shape for x in tensors if x._shape != (0,)), None)
@@ -62,7 +67,7 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
 @function()
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Join tensors of one shape along a new dimension."""
-    _check_sequence("stack", tensors)
+    check_sequence("stack", tensors)
     shape = tensors[0]._shape
     for position, x in enumerate(tensors):
         if x._shape != shape:
@@ -97,7 +102,7 @@ def _parts(input: Tensor, dim: int, items: Sequence[int | slice]) -> tuple[Tenso
     return parts
 
 
-@export(out=False)
+@export("unsafe_split", out=False)
 def split(tensor: Tensor, split_size_or_sections: Ints, dim: int = 0) -> tuple[Tensor, ...]:
     """Cut ``dim`` into views: of one size, with a shorter last one, or of the listed sizes."""
     if not tensor._shape:
@@ -114,7 +119,13 @@ def split(tensor: Tensor, split_size_or_sections: Ints, dim: int = 0) -> tuple[T
     return _parts(tensor, dim, items)
 
 
-@export(out=False)
+@export("unsafe_split_with_sizes", out=False)
+def split_with_sizes(input: Tensor, split_sizes: Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+    """Cut ``dim`` into views of the listed sizes."""
+    return split(input, list(split_sizes), dim)
+
+
+@export("unsafe_chunk", out=False)
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """Cut ``dim`` into at most ``chunks`` views of one size, with a shorter last one."""
     if operator.index(chunks) <= 0 or not input._shape:
@@ -183,8 +194,8 @@ def repeat_interleave(
 @function(out=False)
 def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
     """Expand each vector along a dimension of its own. ``indexing="xy"`` swaps the first two dimensions."""
-    vectors = tensors[0] if len(tensors) == 1 and isinstance(tensors[0], list | tuple) else tensors
-    _check_sequence("meshgrid", vectors)
+    vectors = as_sequence(tensors)
+    check_sequence("meshgrid", vectors)
     if any(x.ndim > 1 or x._dtype is not vectors[0]._dtype or x.device is not vectors[0].device for x in vectors):
         raise RuntimeError(f"meshgrid: needs vectors of one dtype and device, got {[x._describe() for x in vectors]}")
     if indexing not in (None, "ij", "xy"):

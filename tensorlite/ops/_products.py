@@ -76,6 +76,32 @@ def dot(input: Tensor, tensor: Tensor) -> Tensor:
 
 
 @export()
+def vdot(input: Tensor, other: Tensor) -> Tensor:
+    """Return ``dot(conj(input), other)``."""
+    return dot(input.conj(), other)
+
+
+@export()
+def inner(input: Tensor, other: Tensor) -> Tensor:
+    """Return the dot product of each vector along the last dimension of ``input`` with each of ``other``."""
+    if not input._shape or not other._shape:
+        return input * other
+    if input._shape[-1] != other._shape[-1]:
+        raise RuntimeError(f"inner: the last sizes must match, got shapes {input._shape} and {other._shape}")
+    return _times(_as_rows(input), _as_rows(other), flip_b=True).view(input._shape[:-1] + other._shape[:-1])
+
+
+@export()
+def kron(input: Tensor, other: Tensor) -> Tensor:
+    """Return the Kronecker product: a block of ``other`` for each element of ``input``, scaled by it."""
+    ndim = max(input.ndim, other.ndim)
+    outer, block = ((1,) * (ndim - x.ndim) + x._shape for x in (input, other))
+    a = input.view([n for size in outer for n in (size, 1)])
+    b = other.view([n for size in block for n in (1, size)])
+    return (a * b).reshape([count * size for count, size in zip(outer, block)])
+
+
+@export()
 def mv(input: Tensor, vec: Tensor) -> Tensor:
     """Return a matrix times a vector."""
     _check_ranks("mv", input, vec, 2, 1)
@@ -141,6 +167,15 @@ def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, 
     """Return ``beta * input + alpha * bmm(batch1, batch2)``."""
     _check_ranks("baddbmm", batch1, batch2, 3, 3)
     return _added("baddbmm", input, _matmul("baddbmm", batch1, batch2), beta, alpha)
+
+
+@export(inplace=True)
+def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
+    """Return ``beta * input + alpha * bmm(batch1, batch2).sum(0)``."""
+    _check_ranks("addbmm", batch1, batch2, 3, 3)
+    if batch1._shape[2] != batch2._shape[1]:
+        raise RuntimeError(f"addbmm: the inner sizes must match, got shapes {batch1._shape} and {batch2._shape}")
+    return _added("addbmm", input, _times(batch1.transpose(0, 1).flatten(1), batch2.flatten(0, 1)), beta, alpha)
 
 
 _linear = Primitive(_kernels.linear, kinds="uifc")

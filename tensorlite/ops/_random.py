@@ -18,9 +18,9 @@ from ..backends import _kernels
 from ..backends._backend import Array, Backend
 from ..backends._kernels import random as kernels
 from ..backends._selection import for_data, for_device
+from ._complex import complex
 from ._creation import like, made
 from ._export import export, function, method, named, no_gradient
-from ._unary import complex
 
 Sampler = Callable[[str, Shape, DType, Any, Generator | None], Tensor]
 

@@ -17,6 +17,7 @@ from ..backends._backend import Array, Backend
 from ._comparison import where
 from ._export import export, in_float32, method
 from ._joining import cat
+from ._return_types import result_type
 
 
 def reduced_dims(op: str, input: Tensor, dim: Ints | None) -> Shape:
@@ -39,6 +40,11 @@ def accumulated(input: Tensor, dtype: DType | None) -> Tensor:
     if dtype is None:
         return input if input._dtype._differentiable else input.to(_dtypes.int64)
     return input.to(dtype)
+
+
+def as_inexact(input: Tensor) -> Tensor:
+    """Bools and integers become the default float."""
+    return input if input._dtype._differentiable else input.to(_dtypes.get_default_dtype())
 
 
 SUM = Primitive(_kernels.sum, widens="f")
@@ -97,12 +103,13 @@ def _extreme(backend: Backend, x: Array, *, dims: Shape, keepdim: bool, largest:
     return (backend.xp.max if largest else backend.xp.min)(x, axis=dims, keepdims=keepdim)
 
 
-def _shared_among_ties(grad: Tensor, x: Tensor, result: Tensor, dims: Shape) -> Tensor:
-    ties = (x == _with_dims(result, x._shape, dims)) | x.isnan()
+def shared_among_ties(grad: Tensor, x: Tensor, result: Tensor, dims: Shape) -> Tensor:
+    result = _with_dims(result, x._shape, dims)
+    ties = (x == result) | (x.isnan() & result.isnan())
     return where(ties, _with_dims(grad, x._shape, dims) / sum(ties, dims, True), 0)
 
 
-_extreme.gradients(_shared_among_ties)
+_extreme.gradients(shared_among_ties)
 
 
 def extreme(op: str, input: Tensor, dim: Ints | None, keepdim: bool, largest: bool) -> Tensor:
@@ -124,6 +131,15 @@ def amax(input: Tensor, dim: Ints | None = (), keepdim: bool = False) -> Tensor:
 def amin(input: Tensor, dim: Ints | None = (), keepdim: bool = False) -> Tensor:
     """Return the minimum over ``dim``. Ties share the gradient."""
     return extreme("amin", input, dim, keepdim, False)
+
+
+_Extremes = result_type("aminmax", "min", "max")
+
+
+@export()
+def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> Any:
+    """Return ``amin`` and ``amax``."""
+    return _Extremes(*(extreme("aminmax", input, dim, keepdim, largest) for largest in (False, True)))
 
 
 @Primitive.define("any", widens="")
@@ -159,7 +175,7 @@ def count_nonzero(input: Tensor, dim: Ints | None = None) -> Tensor:
 @in_float32
 def logsumexp(input: Tensor, dim: Ints, keepdim: bool = False) -> Tensor:
     """Return ``log(sum(exp(input)))`` over ``dim`` without overflow."""
-    x = input if input._dtype._differentiable else input.to(_dtypes.get_default_dtype())
+    x = as_inexact(input)
     if 0 in x._shape:
         return sum(x, dim, keepdim) - math.inf
     peak = amax(x.detach().real, dim, True)
@@ -232,7 +248,7 @@ def norm(
     *,
     dtype: DType | None = None,
 ) -> Tensor:
-    """Return the vector ``p``-norm over ``dim``."""
+    """Return the vector ``p``-norm over ``dim``, or for ``"nuc"`` the sum of the singular values."""
     x = input if dtype is None else input.to(dtype)
     check_kind("norm", x._dtype, "fc")
     if p is None or p in ("fro", 2):
@@ -245,7 +261,26 @@ def norm(
         raise RuntimeError(f"norm: p must be a number, 'fro' or 'nuc', got {p!r}")
     x = x.abs()
     if p == 0:
-        return sum(x != 0, dim, keepdim, dtype=x._dtype)
+        return sum(x.nan_to_num(1).sign(), dim, keepdim)
     if math.isinf(p):
         return extreme("norm", x, dim, keepdim, p > 0)
     return sum(x, dim, keepdim) if p == 1 else _root(sum(_root(x, 1 / p), dim, keepdim), p)
+
+
+@export(out=False)
+def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
+    """Return the ``p``-norm of ``input - other``."""
+    return (input - other).norm(p)
+
+
+@export(inplace=True)
+@in_float32
+def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
+    """Scale down each slice along ``dim`` whose ``p``-norm is above ``maxnorm``."""
+    if input.ndim < 2 or not p > 0 or not maxnorm >= 0:
+        raise RuntimeError(
+            f"renorm: needs 2 dimensions or more, p > 0 and maxnorm >= 0, got shape {input._shape}, {p} and {maxnorm}"
+        )
+    dim = _shapes.wrap_dim("renorm", dim, input.ndim)
+    lengths = input.norm(p, [at for at in range(input.ndim) if at != dim], True)
+    return input * where(lengths > maxnorm, maxnorm / (lengths + 1e-7), 1)

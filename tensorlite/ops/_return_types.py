@@ -1,11 +1,11 @@
-"""The named tuples that ops return. Users know this module as ``tensorlite.return_types``."""
+"""The named tuples that ops return."""
 
 from __future__ import annotations
 
 from collections import namedtuple
 from typing import Any
 
-__all__: list[str] = []
+CLASSES: dict[str, type] = {}  # what ``tensorlite.return_types`` offers
 
 
 def _show(result: Any) -> str:
@@ -15,7 +15,5 @@ def _show(result: Any) -> str:
 
 def result_type(name: str, *fields: str) -> Any:
     """Make and list the class of what the op ``name`` returns."""
-    members = {"__slots__": (), "__repr__": _show, "__module__": __name__}
-    made = globals()[name] = type(name, (namedtuple(name, fields),), members)
-    __all__.append(name)
-    return made
+    members = {"__slots__": (), "__repr__": _show, "__module__": "tensorlite.return_types"}
+    return CLASSES.setdefault(name, type(name, (namedtuple(name, fields),), members))

@@ -2,22 +2,44 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from typing import Any, NamedTuple
 
 from .. import _shapes
 from .._core.tensor import Tensor
-from .._dispatch import Primitive
+from .._dispatch import Primitive, check_kind
+from .._shapes import Shape
 from ..backends import _kernels
+from ..backends._backend import Array, Backend
+from ..backends._kernels import reduction
+from ._comparison import where
+from ._creation import arange
 from ._export import export
-from ._reductions import extreme
+from ._reductions import extreme, shared_among_ties
+from ._return_types import result_type
+from ._searching import run_starts
 
 
 class ValuesAndIndices(NamedTuple):
+    """What type checkers see of the results here. Each op has a class of its own."""
+
     values: Tensor
     indices: Tensor
 
 
+_RESULTS = {
+    op: result_type(op, *ValuesAndIndices._fields)
+    for op in ("max", "min", "sort", "topk", "kthvalue", "median", "nanmedian", "mode")
+}
+
+
+def _picked(op: str, input: Tensor, dim: int, indices: Tensor, keepdim: bool = True) -> ValuesAndIndices:
+    values = input.gather(dim, indices)
+    return _RESULTS[op](values, indices) if keepdim else _RESULTS[op](values.squeeze(dim), indices.squeeze(dim))
+
+
+_top = Primitive(reduction.top, "topk", kinds="buif")
 _arg_extreme = Primitive(_kernels.arg_extreme, "argmax", kinds="buif")
 _argsort = Primitive(_kernels.argsort, kinds="buif")
 
@@ -52,9 +74,7 @@ def _max_or_min(op: str, input: Tensor, dim: Any, keepdim: bool, other: Tensor |
         return input.maximum(other) if op == "max" else input.minimum(other)
     if dim is None:
         return extreme(op, input, None, keepdim, op == "max")
-    indices = _position(op, input, dim, True, op == "max")
-    values = input.gather(dim, indices)
-    return ValuesAndIndices(values, indices) if keepdim else ValuesAndIndices(values.squeeze(dim), indices.squeeze(dim))
+    return _picked(op, input, dim, _position(op, input, dim, True, op == "max"), keepdim)
 
 
 @export()
@@ -81,8 +101,13 @@ def argsort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: b
 @export()
 def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False) -> ValuesAndIndices:
     """Return the sorted values along ``dim``, and their indices."""
-    indices = argsort(input, dim, descending)
-    return ValuesAndIndices(input.gather(dim, indices), indices)
+    return _picked("sort", input, dim, argsort(input, dim, descending))
+
+
+@export()
+def msort(input: Tensor) -> Tensor:
+    """Return the values sorted along the first dimension."""
+    return sort(input, 0).values
 
 
 @export()
@@ -92,6 +117,72 @@ def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: boo
     size = input._shape[dim] if input._shape else 1
     if not 0 <= operator.index(k) <= size:
         raise RuntimeError(f"topk: k must be between 0 and the dimension's size, {size}, got {k}")
-    indices = argsort(input, dim, largest)
-    indices = indices.narrow(dim, 0, k).clone().contiguous() if input._shape else indices
-    return ValuesAndIndices(input.gather(dim, indices), indices)
+    indices = _top(input, k=operator.index(k), dim=dim, largest=largest) if input._shape else argsort(input)
+    return _picked("topk", input, dim, indices)
+
+
+def _rows(op: str, input: Tensor, dim: int) -> Tensor:
+    """The values with ``dim`` last, and no history."""
+    check_kind(op, input._dtype, "buif")
+    rows = input.detach().view(input._shape or 1).movedim(_shapes.wrap_dim(op, dim, input.ndim), -1)
+    if not rows._shape[-1]:
+        raise IndexError(f"{op}: cannot reduce a dimension of size zero, in shape {input._shape}")
+    return rows
+
+
+def _picked_from_rows(op: str, input: Tensor, dim: int, indices: Tensor, keepdim: bool) -> ValuesAndIndices:
+    indices = indices.movedim(-1, dim)._copy_in_order(None) if input._shape else indices.view(())
+    return _picked(op, input, dim, indices, keepdim)
+
+
+@export()
+def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
+    """Return the ``k``-th smallest value along ``dim``, counting from 1, and its index."""
+    rows = _rows("kthvalue", input, dim)
+    if not 1 <= operator.index(k) <= rows._shape[-1]:
+        raise RuntimeError(f"kthvalue: k must be between 1 and the dimension's size, {rows._shape[-1]}, got {k}")
+    return _picked_from_rows("kthvalue", input, dim, argsort(rows).narrow(-1, k - 1, 1), keepdim)
+
+
+@Primitive.define("median", tensors=("value",), widens="")
+def _found_in(backend: Backend, x: Array, *, value: Array, dims: Shape) -> Array:
+    """A value of ``x`` that is known already. All its occurrences share the gradient."""
+    return _kernels.copy(backend, value)
+
+
+_found_in.gradients(shared_among_ties)
+
+
+def _median(op: str, input: Tensor, dim: int | None, keepdim: bool) -> Any:
+    if dim is None and not input.numel():
+        return (input.sum() + math.nan).to(input._dtype)
+    if dim is None:
+        value = _median(op, input.detach().reshape(-1), 0, False).values
+        return _found_in(input, value=value, dims=tuple(range(input.ndim)))
+    rows = _rows(op, input, dim)
+    present = (~rows.isnan()).sum(-1, True)
+    rank = (present - 1).clamp(min=0) // 2
+    if op == "median":  # NaN sorts last, and the first of them wins
+        rank = where(present < rows._shape[-1], present, rank)
+    return _picked_from_rows(op, input, dim, argsort(rows).gather(-1, rank), keepdim)
+
+
+@export()
+def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    """Return the lower median of all elements, or ``(values, indices)`` along ``dim``."""
+    return _median("median", input, dim, keepdim)
+
+
+@export()
+def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    """Like ``median``, leaving out NaN."""
+    return _median("nanmedian", input, dim, keepdim)
+
+
+@export()
+def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
+    """Return the smallest of the most frequent values along ``dim``, and where it occurs last."""
+    ordered, order = sort(_rows("mode", input, dim))
+    places = arange(order._shape[-1], device=input.device)
+    starts = where(run_starts(ordered[..., 1:] != ordered[..., :-1]), places, 0).cummax(-1).values
+    return _picked_from_rows("mode", input, dim, order.gather(-1, argmax(places - starts, -1, True)), keepdim)

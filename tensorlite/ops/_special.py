@@ -14,18 +14,11 @@ from ..backends._backend import Array, Backend
 from ..backends._kernels.special import special
 from ._arithmetic import conjugate
 from ._comparison import where
-from ._export import export, function, in_float32, method, named
+from ._export import export, function, in_float32, method, named, no_gradient
 from ._unary import publish
 
 
-def _refusal(op: str, operand: str) -> Callable[[Tensor], Tensor]:
-    def rule(grad: Tensor) -> Tensor:
-        raise NotImplementedError(f"{op}: the derivative for {operand} is not implemented")
-
-    return rule
-
-
-def from_scipy(name: str, scipy_name: str, *rules: Callable[..., Tensor] | None) -> Primitive:
+def from_scipy(name: str, scipy_name: str, *rules: Callable[..., Tensor] | None, operands: int = 1) -> Primitive:
     """A real function with one rule for each operand. None stands for a derivative that PyTorch lacks too."""
 
     def unary(backend: Backend, x: Array, **options: Any) -> Array:
@@ -34,9 +27,11 @@ def from_scipy(name: str, scipy_name: str, *rules: Callable[..., Tensor] | None)
     def binary(backend: Backend, a: Array, b: Array) -> Array:
         return special(backend, a, b, name=scipy_name)
 
-    op = Pointwise(unary if len(rules) < 2 else binary, name, kinds="f", floats=True)
+    op = Pointwise(unary if max(len(rules), operands) < 2 else binary, name, kinds="f", floats=True)
     if rules:
-        op.gradients(*(rule or _refusal(name, operand) for rule, operand in zip(rules, ("input", "other"))))
+        op.gradients(
+            *(rule or no_gradient(f"{name} for {operand}") for rule, operand in zip(rules, ("input", "other")))
+        )
     return op
 
 
@@ -84,6 +79,12 @@ def over(numerator: Tensor, x: Tensor, at_zero: float) -> Tensor:
 
 I1 = from_scipy("i1", "i1", lambda grad, x, result: grad * (x.i0() - over(result, x, 0.5)))
 publish(from_scipy("i0", "i0", lambda grad, x: grad * I1(x)), "the modified Bessel function of order 0")
+
+
+I0E = from_scipy("i0e", "i0e", lambda grad, x, result: grad * (I1E(x) - x.sign() * result))
+I1E: Primitive = from_scipy(
+    "i1e", "i1e", lambda grad, x, result: grad * (I0E(x) - x.sign() * result - over(result, x, 0.5))
+)
 
 
 def _gamma_density(a: Tensor, x: Tensor) -> Tensor:

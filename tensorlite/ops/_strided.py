@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import math
 import operator
+from typing import Any
 
 from .. import _dtypes, _shapes
 from .._core import writes
 from .._core.modes import LOCAL
 from .._core.tensor import Tensor
 from .._dispatch import ViewPrimitive
+from .._dtypes import DType
 from .._shapes import Ints, Shape
 from ..backends._kernels.views import Moves, restride, strides_after
-from ._creation import arange
-from ._export import export, method
+from ._creation import arange, empty
+from ._export import export, function, method
+from ._joining import cat
 from ._views import SLICE, along, reshaping_in_place
 
 _restride = ViewPrimitive(restride, "as_strided")
@@ -130,3 +133,48 @@ def as_strided(input: Tensor, size: Ints, stride: Ints, storage_offset: int | No
 
 
 reshaping_in_place(as_strided)
+
+
+@function(out=False)
+def empty_strided(
+    size: Ints, stride: Ints, *, dtype: DType | None = None, device: Any = None, requires_grad: bool = False
+) -> Tensor:
+    """Return uninitialised values with the given strides."""
+    memory = empty(check_strides("empty_strided", size, stride)[2], dtype=dtype, device=device)
+    return as_strided(memory, size, stride).detach().requires_grad_(requires_grad)
+
+
+@method()
+def new_empty_strided(
+    input: Tensor,
+    size: Ints,
+    stride: Ints,
+    *,
+    dtype: DType | None = None,
+    device: Any = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Like ``empty_strided``, with this tensor's dtype and device by default."""
+    device = input.device if device is None else device
+    return empty_strided(size, stride, dtype=dtype or input._dtype, device=device, requires_grad=requires_grad)
+
+
+@method()
+def resize_(input: Tensor, *sizes: Ints, size: Ints | None = None) -> Tensor:
+    """Read the storage anew, row by row, as this shape. If it is too small, move to a larger copy of it."""
+    shape = _shapes.as_shape("resize_", sizes if size is None else size)
+    if shape == input._shape:
+        return input
+    if input.requires_grad:
+        raise RuntimeError("resize_: cannot resize a tensor that requires grad")
+    memory, count = _whole_storage(input)[input._geometry()[1] :], math.prod(shape)
+    if len(memory) < count:
+        memory = cat([memory, memory.new_zeros(count - len(memory))])
+    input.data = memory[:count].view(shape)
+    return input
+
+
+@method()
+def resize_as_(input: Tensor, the_template: Tensor) -> Tensor:
+    """Do ``resize_(the_template.shape)``."""
+    return resize_(input, the_template._shape)

@@ -10,7 +10,7 @@ from ._export import FORMS, Form
 _HEADER = """\
 # Generated from tensorlite/ops by `make stubs`. Do not edit.
 import builtins
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from . import _device, _shapes

@@ -10,11 +10,11 @@ from typing import Any
 from .. import _dtypes
 from .._core.tensor import Tensor
 from .._dispatch import Pointwise, Primitive, check_kind
-from ..backends import _kernels
 from ..backends._backend import Array, Backend
 from ._arithmetic import conjugate as c
 from ._comparison import where
-from ._export import export, function, in_float32, named
+from ._complex import complex
+from ._export import export, in_float32, named
 
 
 def _primitive(name: str, rule: Callable[..., Tensor], standard_name: str = "", **traits: Any) -> Primitive:
@@ -69,6 +69,28 @@ _rsqrt.gradients(lambda grad, result: -0.5 * grad * c(result * result * result))
 publish(_rsqrt, "``1 / sqrt(x)``")
 
 
+_exp2 = Pointwise(lambda backend, x: 2.0**x, "exp2", floats=True)
+_exp2.gradients(lambda grad, result: grad * c(result) * math.log(2))
+publish(_exp2, "``2 ** x``")
+
+
+def _change_of_unit(name: str, doc: str, factor: float) -> None:
+    op = Pointwise(lambda backend, x: x * factor, name, kinds="f", floats=True)
+    op.gradients(lambda grad: op(grad))
+    publish(op, doc)
+
+
+_change_of_unit("deg2rad", "the value in radians", math.pi / 180)
+_change_of_unit("rad2deg", "the value in degrees", 180 / math.pi)
+
+
+@export(out=False)
+def positive(input: Tensor) -> Tensor:
+    """Return ``input`` itself."""
+    check_kind("positive", input._dtype, "uifc")
+    return input
+
+
 def flat(grad: Tensor) -> Tensor:
     return grad.new_zeros(grad._shape)
 
@@ -116,31 +138,10 @@ def nan_to_num(
 ) -> Tensor:
     """Replace NaN and the infinities: by default with zero and the dtype's extremes."""
     if input._dtype.is_complex:
-        return _complex(nan_to_num(input.real, nan, posinf, neginf), nan_to_num(input.imag, nan, posinf, neginf))
+        return complex(*(nan_to_num(part, nan, posinf, neginf) for part in (input.real, input.imag)))
     if not input._dtype.is_floating_point:
         return input.clone()
     largest = _dtypes.finfo(input._dtype).max
     result = where(input == math.inf, largest if posinf is None else posinf, input)
     result = where(input == -math.inf, -largest if neginf is None else neginf, result)
     return where(input.isnan(), nan or 0.0, result)
-
-
-_conj = _primitive("conj", lambda grad: grad.conj())
-
-
-@export("conj_physical", out=False)
-def conj(input: Tensor) -> Tensor:
-    """Return the complex conjugate as a new tensor, or a real ``input`` itself."""
-    return _conj(input) if input._dtype.is_complex else input
-
-
-_complex = Pointwise(_kernels.make_complex, "complex", kinds="f")
-_complex.gradients(lambda grad: grad.real, lambda grad: grad.imag)
-
-
-@function()
-def complex(real: Tensor, imag: Tensor) -> Tensor:
-    """Return ``real + 1j * imag``."""
-    if real._dtype is not imag._dtype or real._dtype not in (_dtypes.float32, _dtypes.float64):
-        raise RuntimeError(f"complex: needs two float32 or two float64 tensors, got {real._dtype} and {imag._dtype}")
-    return _complex(real, imag)

@@ -129,6 +129,12 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
 
 
 @export(out=False)
+def ravel(input: Tensor) -> Tensor:
+    """Return all elements as a contiguous vector: a view, if that can be."""
+    return view(input.contiguous(), input.numel())
+
+
+@export(out=False)
 def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
     """Split ``dim`` into dimensions of ``sizes``, one of which may be -1."""
     dim, parts = _shapes.wrap_dim("unflatten", dim, input.ndim), _shapes.as_ints("unflatten", "sizes", sizes)
@@ -318,7 +324,7 @@ def detach(input: Tensor) -> Tensor:
     return input._alias()
 
 
-def reshaping_in_place(definition: Callable[..., Tensor]) -> None:
+def reshaping_in_place(definition: Callable[..., Tensor], *aliases: str) -> None:
     name = definition.__name__ + "_"
 
     def become(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
@@ -336,8 +342,9 @@ def reshaping_in_place(definition: Callable[..., Tensor]) -> None:
         writes.count_write(input)
         return input
 
-    method()(named(name, f"The in-place form of :meth:`{definition.__name__}`.", become))
+    method(*aliases)(named(name, f"The in-place form of :meth:`{definition.__name__}`.", become))
 
 
-for _definition in (squeeze, unsqueeze, transpose, t):
+for _definition in (squeeze, unsqueeze, t):
     reshaping_in_place(_definition)
+reshaping_in_place(transpose, "swapdims_", "swapaxes_")

@@ -80,3 +80,10 @@ def argsort(backend: Backend, x: Array, *, dim: int, descending: bool) -> Array:
     order = xp.argsort(xp.where(nan, 0.0, x), axis=dim, stable=True)
     nan_last = xp.argsort(xp.astype(xp.take_along_axis(nan, order, axis=dim), xp.int8), axis=dim, stable=True)
     return xp.astype(xp.take_along_axis(order, nan_last, axis=dim), xp.int64)
+
+
+@kernel
+def top(backend: Backend, x: Array, *, k: int, dim: int, largest: bool) -> Array:
+    """The first ``k`` indices of an ``argsort``. Which of several equal elements it lists is open."""
+    order = argsort(backend, x, dim=dim, descending=largest)
+    return backend.xp.asarray(order[(*[slice(None)] * dim, slice(k), ...)], copy=True)
