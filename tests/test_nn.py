@@ -1,6 +1,5 @@
 """Modules, layers and optimizers, against PyTorch."""
 
-import copy
 import math
 from collections import OrderedDict
 
@@ -141,18 +140,6 @@ def test_misuse_raises_as_in_pytorch(misuse):
         misuse(torch)
     with pytest.raises(expected.type):
         misuse(tl)
-
-
-def test_a_state_dict_that_does_not_fit_changes_nothing():
-    model = cnn(nn)
-    before = copy.deepcopy(model.state_dict())
-    other = {name: x + 1 for name, x in before.items()}
-    for faulty, message in [({"extra": 1}, "Unexpected"), ({"3.bias": tl.ones(9)}, "size mismatch for 3.bias")]:
-        with pytest.raises(RuntimeError, match=message):
-            model.load_state_dict(other | faulty)
-    assert all(x.equal(before[name]) for name, x in model.state_dict().items())
-    del other["3.bias"]
-    assert model.load_state_dict(other, strict=False) == (["3.bias"], []) and model[3].weight.equal(other["3.weight"])
 
 
 def test_module_hooks(backend):

@@ -8,10 +8,13 @@ from .._api import eye as _eye
 from .._core.generator import Generator
 from .._core.modes import no_grad
 from .._core.tensor import Tensor
+from .._dtypes import float32, promote_types
 
 __all__ = [
-    "calculate_gain", "constant_", "eye_", "kaiming_normal_", "kaiming_uniform_", "normal_", "ones_", "trunc_normal_",
-    "uniform_", "xavier_normal_", "xavier_uniform_", "zeros_",
+    "calculate_gain", "constant", "constant_", "dirac", "dirac_", "eye", "eye_", "kaiming_normal", "kaiming_normal_",
+    "kaiming_uniform", "kaiming_uniform_", "normal", "normal_", "ones_", "orthogonal", "orthogonal_", "sparse",
+    "sparse_", "trunc_normal_", "uniform", "uniform_", "xavier_normal", "xavier_normal_", "xavier_uniform",
+    "xavier_uniform_", "zeros_",
 ]  # fmt: skip
 
 _LINEAR = ["linear", "sigmoid", *(f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3))]
@@ -111,11 +114,15 @@ def xavier_normal_(tensor: Tensor, gain: float = 1.0, generator: Generator | Non
     return normal_(tensor, 0.0, _xavier_std(tensor, gain), generator)
 
 
-def _kaiming_std(tensor: Tensor, a: float, mode: str, nonlinearity: str) -> float:
+def _calculate_correct_fan(tensor: Tensor, mode: str) -> int:
     fans = dict(zip(("fan_in", "fan_out"), _calculate_fan_in_and_fan_out(tensor)))
     if mode.lower() not in fans:
         raise ValueError(f"init: mode must be 'fan_in' or 'fan_out', got {mode!r}")
-    return calculate_gain(nonlinearity, a) / math.sqrt(max(fans[mode.lower()], 1))
+    return fans[mode.lower()]
+
+
+def _kaiming_std(tensor: Tensor, a: float, mode: str, nonlinearity: str) -> float:
+    return calculate_gain(nonlinearity, a) / math.sqrt(max(_calculate_correct_fan(tensor, mode), 1))
 
 
 def kaiming_uniform_(
@@ -139,3 +146,44 @@ def kaiming_normal_(
 ) -> Tensor:
     """Sample normally, with variance ``gain**2 / fan``. ``a`` is the slope of a leaky ReLU."""
     return normal_(tensor, 0.0, _kaiming_std(tensor, a, mode, nonlinearity), generator)
+
+
+@no_grad()
+def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = None) -> Tensor:
+    """Sample a matrix with orthogonal rows or columns of length ``gain``. Later dimensions count as columns."""
+    from ..linalg import qr
+
+    if tensor.ndim < 2:
+        raise ValueError(f"orthogonal_: needs at least 2 dimensions, got shape {tuple(tensor.shape)}")
+    if not tensor.numel():
+        return tensor
+    rows, columns = tensor.flatten(1).shape
+    dtype = promote_types(tensor.dtype, float32)
+    q, r = qr(tensor.new_empty(max(rows, columns), min(rows, columns), dtype=dtype).normal_(generator=generator))
+    q = q * r.diagonal().sgn() * gain  # without the signs, some directions would be likelier than others
+    return tensor.copy_((q.T if rows < columns else q).reshape(tensor.shape))
+
+
+@no_grad()
+def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01, generator: Generator | None = None) -> Tensor:
+    """Sample a matrix normally, and zero the fraction ``sparsity`` of each column."""
+    if tensor.ndim != 2:
+        raise ValueError(f"sparse_: needs a matrix, got shape {tuple(tensor.shape)}")
+    ranks = tensor.new_empty(tensor.shape, dtype=float32).uniform_(generator=generator).argsort(0)
+    return normal_(tensor, 0.0, std, generator).masked_fill_(ranks < math.ceil(sparsity * len(tensor)), 0)
+
+
+@no_grad()
+def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
+    """Make the weight of a convolution pass on as many input channels as it can, unchanged."""
+    if tensor.ndim not in (3, 4, 5) or len(tensor) % groups:
+        raise ValueError(f"dirac_: needs 3 to 5 dimensions, the first in {groups} groups; got {tuple(tensor.shape)}")
+    identity = _eye(len(tensor) // groups, tensor.shape[1], device=tensor.device)
+    tensor.zero_()[(..., *(size // 2 for size in tensor.shape[2:]))].copy_(identity.repeat(groups, 1))
+    return tensor
+
+
+# Older names.
+constant, dirac, eye, normal, orthogonal, sparse = constant_, dirac_, eye_, normal_, orthogonal_, sparse_
+uniform, xavier_normal, xavier_uniform = uniform_, xavier_normal_, xavier_uniform_
+kaiming_normal, kaiming_uniform = kaiming_normal_, kaiming_uniform_

@@ -1,25 +1,142 @@
-"""A tensor that a module trains."""
+"""The tensors that a module registers when they are assigned as attributes."""
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
 from .._api import empty
 from .._core.tensor import Tensor
+from .._dtypes import DType
+from .._shapes import Ints
 
-__all__ = ["Parameter"]
+__all__ = ["Buffer", "Parameter", "UninitializedBuffer", "UninitializedParameter", "is_lazy"]
+
+
+def _share(x: Tensor, data: Tensor | None) -> None:
+    if not isinstance(data, Tensor | None):
+        raise TypeError(f"{type(x).__name__}: data must be a Tensor, got {type(data).__name__}")
+    source = (empty(0) if data is None else data).detach()
+    x._take_memory(source)
+    x._counter, x._node, x._view = source._counter, None, None
 
 
 class Parameter(Tensor):
-    """A tensor that a module registers when it is assigned as an attribute. It shares the memory of ``data``."""
+    """A tensor that a module trains. It shares the memory of ``data``."""
 
     __slots__ = ()
 
     def __init__(self, data: Tensor | None = None, requires_grad: bool = True) -> None:
-        if not isinstance(data, Tensor | None):
-            raise TypeError(f"Parameter: data must be a Tensor, got {type(data).__name__}")
-        source = (empty(0) if data is None else data).detach()
-        self._take_memory(source)
-        self._counter, self._node, self._view = source._counter, None, None
+        _share(self, data)
         self.requires_grad = bool(requires_grad)
 
     def __repr__(self) -> str:
         return "Parameter containing:\n" + super().__repr__()
+
+
+class Buffer(Tensor):
+    """State that a module does not train. Unless ``persistent`` is False, it is part of the ``state_dict``."""
+
+    __slots__ = ()
+
+    def __init__(self, data: Tensor | None = None, *, persistent: bool = True) -> None:
+        _share(self, data)
+        self.persistent, self.requires_grad = persistent, data is not None and data.requires_grad
+
+
+class _UninitializedError(ValueError, RuntimeError):
+    """PyTorch raises either, depending on the use."""
+
+
+class UninitializedTensorMixin:
+    """An empty tensor that hides its shape, which every op needs, until ``materialize`` gives it one."""
+
+    __slots__ = ()
+    cls_to_become: ClassVar[type]
+
+    def _start(self: Any, requires_grad: bool, device: Any, dtype: DType | None) -> None:
+        with _unguarded(self):
+            _share(self, empty(0, device=device, dtype=dtype))
+            self.requires_grad = requires_grad
+
+    def _refuse(self, *args: Any) -> Any:
+        raise _UninitializedError(
+            "a lazy module's parameters and buffers are uninitialized until its first call. "
+            "Call the model on a sample input, or load a state_dict, before using them."
+        )
+
+    _shape: Any = property(_refuse)
+    _plain: Any = None
+    _handle_op: Any = _refuse
+
+    @property
+    def data(self: Any) -> Tensor:
+        with _unguarded(self):
+            return self.data
+
+    @data.setter
+    def data(self: Any, value: Tensor) -> None:
+        with _unguarded(self):
+            self.data = value
+
+    @property
+    def requires_grad(self: Any) -> bool:
+        return self._node is not None
+
+    @requires_grad.setter
+    def requires_grad(self: Any, wanted: bool) -> None:
+        with _unguarded(self):
+            self.requires_grad = wanted
+
+    def materialize(self: Any, shape: Ints, device: Any = None, dtype: DType | None = None) -> None:
+        """Become an ordinary parameter or buffer of ``shape``, with unset values."""
+        self.data = empty(shape, device=device or self.device, dtype=dtype or self.dtype)
+        self.__class__ = self.cls_to_become
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}>"
+
+    def __reduce__(self: Any) -> Any:
+        return type(self), (self.requires_grad, self.device, self.dtype)
+
+    def __deepcopy__(self: Any, memo: dict[int, Any]) -> Any:
+        return type(self)(self.requires_grad, self.device, self.dtype)
+
+
+class UninitializedParameter(UninitializedTensorMixin, Parameter):
+    """A parameter whose shape is not yet known."""
+
+    __slots__ = ()
+    cls_to_become = Parameter
+
+    def __init__(self, requires_grad: bool = True, device: Any = None, dtype: DType | None = None) -> None:
+        self._start(requires_grad, device, dtype)
+
+
+class UninitializedBuffer(UninitializedTensorMixin, Buffer):
+    """A buffer whose shape is not yet known."""
+
+    __slots__ = ()
+    cls_to_become = Tensor
+
+    def __init__(
+        self, requires_grad: bool = False, device: Any = None, dtype: DType | None = None, persistent: bool = True
+    ) -> None:
+        self._start(requires_grad, device, dtype)
+        self.persistent = persistent
+
+
+def is_lazy(param: Any) -> bool:
+    """Return whether this is a parameter or buffer whose shape is not yet known."""
+    return isinstance(param, UninitializedTensorMixin)
+
+
+@contextlib.contextmanager
+def _unguarded(x: Any) -> Iterator[None]:
+    """Let an uninitialized tensor be the empty one that it holds."""
+    cls, x.__class__ = type(x), x.cls_to_become
+    try:
+        yield
+    finally:
+        x.__class__ = cls

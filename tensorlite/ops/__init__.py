@@ -21,6 +21,7 @@ from . import (
     _losses,
     _norm,
     _operators,
+    _padding,
     _pooling,
     _printing,
     _products,

@@ -13,7 +13,7 @@ from ..backends import _kernels
 from ..backends._kernels import Window
 from ._arithmetic import conjugate as c
 from ._export import checked, function, named
-from ._joining import pad
+from ._padding import pad
 
 _conv = Primitive(_kernels.conv, "convolution", kinds="uifc", channels_last=True)
 _input_grad = Primitive(_kernels.conv_input_grad, kinds="uifc", channels_last=True)

@@ -11,7 +11,8 @@ from .._dispatch import check_kind
 from .._dtypes import DType, Number
 from ._creation import arange
 from ._export import export, function, method
-from ._joining import cat, pad, stack
+from ._joining import cat, stack
+from ._padding import pad
 
 
 @export(out=False)

@@ -12,7 +12,6 @@ from .._core.graph import Bundle, Edges, Joint
 from .._core.modes import LOCAL
 from .._core.tensor import Tensor
 from .._dispatch import Primitive
-from .._dtypes import Number
 from .._shapes import Ints, Shape
 from ..backends import _kernels
 from ..backends._backend import Array, Backend
@@ -234,43 +233,3 @@ def roll(input: Tensor, shifts: Ints, dims: Ints | None = None) -> Tensor:
         tail = step % size if size else 0
         input = cat(split(input, [size - tail, tail], dim)[::-1], dim)
     return input
-
-
-def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: Number | None = None) -> Tensor:
-    """Pad the last dimensions. ``pad`` holds (before, after) pairs from the last one back; negative ones crop.
-
-    ``mode`` is ``"constant"``, ``"reflect"``, ``"replicate"`` or ``"circular"``.
-    """
-    amounts = _shapes.as_ints("pad", "pad", pad)
-    if len(amounts) % 2 or len(amounts) > 2 * input.ndim:
-        raise RuntimeError(f"pad: needs at most {input.ndim} (before, after) pairs, got {amounts}")
-    if mode not in ("constant", "reflect", "replicate", "circular"):
-        raise NotImplementedError(f"pad: mode must be constant, reflect, replicate or circular, got {mode!r}")
-    if mode != "constant" and value:
-        raise RuntimeError(f"pad: mode {mode!r} takes no value, got {value}")
-    result = input if amounts else input.clone()
-    for dim, before, after in zip(reversed(range(input.ndim)), amounts[::2], amounts[1::2]):
-        size = input._shape[dim]
-        if size + min(before, 0) + min(after, 0) < 0 if mode == "constant" else size + before + after < 1:
-            raise RuntimeError(f"pad: ({before}, {after}) crops more than the {size} elements of dimension {dim}")
-        if mode == "constant":
-            kept = result.narrow(dim, -min(before, 0), size + min(before, 0) + min(after, 0))
-            ends = [kept.new_full(_shapes.with_size(kept._shape, dim, max(n, 0)), value or 0) for n in (before, after)]
-            result = cat([ends[0], kept, ends[1]], dim)
-        else:
-            result = result.index_select(dim, _sources(mode, input, size, before, after))
-    return result
-
-
-def _sources(mode: str, input: Tensor, size: int, before: int, after: int) -> Tensor:
-    """Where each element of a padded dimension comes from."""
-    most = {"reflect": size - 1, "circular": size}.get(mode)
-    if not size or (most is not None and max(before, after) > most):
-        raise RuntimeError(f"pad: {mode} padding ({before}, {after}) is too large for a dimension of size {size}")
-    places = arange(-before, size + after, dtype=_dtypes.int64, device=input.device)
-    if mode == "reflect":
-        return size - 1 - (size - 1 - places.abs()).abs()
-    if mode == "replicate":
-        return places.clamp(0, size - 1)
-    first = -min(before, 0)  # a cropped dimension wraps round what is left of it
-    return first + (places - first) % (size - first + min(after, 0))

@@ -121,6 +121,8 @@ def batch_norm(
         raise ValueError(f"batch_norm: needs more than 1 value per channel when training, got shape {input._shape}")
     if eps < 0 or (training and eps == 0):
         raise ValueError(f"batch_norm: eps must be positive, got {eps}")
+    if input._shape == (0,):
+        return input.clone()
     return native_batch_norm(input, weight, bias, running_mean, running_var, training, momentum, eps)[0]
 
 

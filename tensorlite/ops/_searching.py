@@ -11,7 +11,8 @@ from .._dispatch import Operand, Primitive, check_kind
 from ..backends._kernels import indexing
 from ._creation import arange, tensor
 from ._export import export, function
-from ._joining import cat, pad
+from ._joining import cat
+from ._padding import pad
 
 _search = Primitive(indexing.searchsorted, kinds="buif", promotes=True)
 

@@ -15,7 +15,7 @@ from ..backends._selection import for_device
 from ._creation import arange
 from ._export import export, function
 from ._fourier import transform
-from ._joining import pad
+from ._padding import pad
 
 
 def _window(

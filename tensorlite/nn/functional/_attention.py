@@ -8,7 +8,8 @@ from ... import _dtypes
 from ..._core.tensor import Tensor
 from ...ops import _attention
 from ...ops._export import checked
-from ...ops._joining import cat, pad
+from ...ops._joining import cat
+from ...ops._padding import pad
 from ...ops._products import linear
 from ._dropout import dropout
 

@@ -13,7 +13,7 @@ from ..._dispatch import Primitive, check_kind
 from ..._shapes import Ints, Shape
 from ...backends._backend import Array, Backend
 from ...backends._kernels import sample_norm as kernels
-from ...ops import _joining, _norm
+from ...ops import _norm, _padding
 from ...ops._export import checked, in_float32
 from ._shared import composed
 
@@ -177,7 +177,9 @@ def local_response_norm(input: Tensor, size: int, alpha: float = 1e-4, beta: flo
     """Divide by ``(k + alpha * m) ** beta``, where ``m`` is the mean square over ``size`` neighbouring channels."""
     if input.ndim < 3 or size < 1:
         raise ValueError(f"local_response_norm: needs 3 or more dimensions and size > 0, got {input._shape} and {size}")
-    squares = _joining.pad(input.square(), (0, 0) * (input.ndim - 2) + (size // 2, (size - 1) // 2))
+    if not input.numel():
+        return input
+    squares = _padding.pad(input.square(), (0, 0) * (input.ndim - 2) + (size // 2, (size - 1) // 2))
     total: Any = sum(squares.narrow(1, first, input._shape[1]) for first in range(size))
     return (
         input / (total.div(size, rounding_mode=None if input._dtype._differentiable else "trunc") * alpha + k) ** beta

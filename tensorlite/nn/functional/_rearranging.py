@@ -9,7 +9,7 @@ from ..._core.tensor import Tensor
 from ..._dispatch import Primitive
 from ..._shapes import Ints, Shape
 from ...backends._kernels import Window, patches
-from ...ops import _indexing, _joining
+from ...ops import _indexing, _padding
 from ...ops._conv import batched, check_rank, per_dimension
 from ...ops._export import checked
 
@@ -18,7 +18,7 @@ __all__ = [
 ]  # fmt: skip
 
 one_hot = checked(_indexing.one_hot)
-pad = checked(_joining.pad)
+pad = checked(_padding.pad)
 
 _unfold, _fold = Primitive(patches.unfold, kinds="bfc"), Primitive(patches.fold, kinds="bfc")
 _unfold.gradients(lambda grad, x_shape, window: _fold(grad, image=x_shape[2:], window=window))

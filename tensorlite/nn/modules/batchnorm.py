@@ -15,7 +15,10 @@ from .module import Module
 __all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d"]
 
 
-class _BatchNorm(Module):
+class _NormBase(Module):
+    """A layer with a scale, a shift and running statistics for each channel."""
+
+    _version = 2  # which added num_batches_tracked
     _ranks: ClassVar[tuple[int, ...]]
 
     def __init__(
@@ -42,6 +45,7 @@ class _BatchNorm(Module):
         }
         for name, buffer in statistics.items():
             self.register_buffer(name, buffer if track_running_stats else None)
+        self.reset_parameters()
 
     def reset_running_stats(self) -> None:
         if self.track_running_stats:
@@ -55,10 +59,26 @@ class _BatchNorm(Module):
             if param is not None:
                 init.constant_(param, value)
 
-    def forward(self, input: Tensor) -> Tensor:
+    def _check_input_dim(self, input: Tensor) -> None:
         if input.ndim not in self._ranks:
             ranks = " or ".join(f"{rank}D" for rank in self._ranks)
             raise ValueError(f"{type(self).__name__}: expected {ranks} input, got shape {tuple(input.shape)}")
+
+    def _load_from_state_dict(
+        self, state_dict: dict[str, Any], prefix: str, local_metadata: dict[str, Any], *others: Any, **named: Any
+    ) -> None:
+        if self.track_running_stats and (local_metadata.get("version") or 1) < 2:
+            state_dict.setdefault(f"{prefix}num_batches_tracked", self.num_batches_tracked)
+        super()._load_from_state_dict(state_dict, prefix, local_metadata, *others, **named)
+
+    def extra_repr(self) -> str:
+        settings = self._settings("eps", "momentum", "affine")
+        return f"{self.num_features}, {settings}, bias={self.bias is not None}, {self._settings('track_running_stats')}"
+
+
+class _BatchNorm(_NormBase):
+    def forward(self, input: Tensor) -> Tensor:
+        self._check_input_dim(input)
         counting = self.training and self.track_running_stats and self.num_batches_tracked is not None
         momentum = self.momentum
         if momentum is None:  # every batch so far weighs the same
@@ -71,10 +91,6 @@ class _BatchNorm(Module):
         if counting:
             self.num_batches_tracked.add_(1)
         return output
-
-    def extra_repr(self) -> str:
-        settings = self._settings("eps", "momentum", "affine")
-        return f"{self.num_features}, {settings}, bias={self.bias is not None}, {self._settings('track_running_stats')}"
 
 
 class BatchNorm1d(_BatchNorm):

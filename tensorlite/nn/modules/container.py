@@ -27,7 +27,7 @@ class _Indexed(Module):
     def _name_at(self, index: int) -> str:
         if not -len(self) <= operator.index(index) < len(self):
             raise IndexError(f"index {index} is out of range for {len(self)} modules")
-        return list(self._modules)[index]
+        return next(itertools.islice(self._modules, operator.index(index) % len(self), None))
 
     def _renumber(self, modules: Iterable[Module]) -> None:
         self._modules = {str(number): module for number, module in enumerate(modules)}
@@ -79,10 +79,22 @@ class Sequential(_Indexed):
             self.add_module(str(name), module)
 
     def _part(self, names: list[str]) -> Sequential:
-        return Sequential(OrderedDict((name, self._modules[name]) for name in names))
+        return type(self)(OrderedDict((name, self._modules[name]) for name in names))
 
     def __add__(self, other: Sequential) -> Sequential:
+        if not isinstance(other, Sequential):
+            raise ValueError(f"Sequential: only a Sequential can be added, got {type(other).__name__}")
         return Sequential(*self, *other)
+
+    def __mul__(self, times: int) -> Sequential:
+        if operator.index(times) < 1:
+            raise ValueError(f"Sequential: can be repeated once or more, got {times}")
+        return Sequential(*list(self) * times)
+
+    __rmul__ = __mul__
+
+    def __imul__(self, times: int) -> Self:
+        return self.extend(list(self * times)[len(self) :])
 
     def forward(self, input: Any) -> Any:
         for module in self._modules.values():
@@ -98,10 +110,19 @@ class ModuleList(_Indexed):
         self.extend(() if modules is None else modules)
 
     def _part(self, names: list[str]) -> ModuleList:
-        return ModuleList(self._modules[name] for name in names)
+        return type(self)([self._modules[name] for name in names])
 
     def __add__(self, other: Iterable[Module]) -> ModuleList:
         return ModuleList([*self, *other])
+
+    def _repr_of_children(self) -> list[str]:
+        """A run of modules that look alike is shown once."""
+        lines, first = [], 0
+        for text, run in itertools.groupby(map(repr, self)):
+            count = len(list(run))
+            lines.append(f"({first}): {text}" if count == 1 else f"({first}-{first + count - 1}): {count} x {text}")
+            first += count
+        return lines
 
 
 class ModuleDict(Module):

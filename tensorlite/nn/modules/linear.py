@@ -1,4 +1,4 @@
-"""The fully connected layer."""
+"""The fully connected layers."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from .. import init
 from ..parameter import Parameter
 from .module import Module
 
-__all__ = ["Identity", "Linear"]
+__all__ = ["Bilinear", "Identity", "Linear"]
 
 
 class Identity(Module):
@@ -27,19 +27,22 @@ class Identity(Module):
 
 
 class _Weighted(Module):
-    """A layer with a weight of shape (outputs, ...), and optionally a bias for each output."""
+    """A layer with a weight, and optionally a bias for each output."""
 
     weight: Parameter
     bias: Any
 
-    def _create_parameters(self, shape: tuple[int, ...], bias: bool, device: Any, dtype: DType | None) -> None:
+    def _create_parameters(self, shape: tuple[int, ...], biases: int | None, device: Any, dtype: DType | None) -> None:
         self.weight = Parameter(empty(shape, device=device, dtype=dtype))
-        self.register_parameter("bias", Parameter(empty(shape[0], device=device, dtype=dtype)) if bias else None)
+        bias = None if biases is None else Parameter(empty(biases, device=device, dtype=dtype))
+        self.register_parameter("bias", bias)
         self.reset_parameters()
 
+    def _fan_in(self) -> int:
+        return self.weight.shape[1:].numel()
+
     def reset_parameters(self) -> None:
-        fan_in = self.weight.shape[1:].numel()
-        bound = 1 / math.sqrt(fan_in) if fan_in else 0
+        bound = 1 / math.sqrt(self._fan_in() or math.inf)
         for param in (self.weight, self.bias):
             if param is not None:
                 init.uniform_(param, -bound, bound)
@@ -53,7 +56,7 @@ class Linear(_Weighted):
     ) -> None:
         super().__init__()
         self.in_features, self.out_features = in_features, out_features
-        self._create_parameters((out_features, in_features), bias, device, dtype)
+        self._create_parameters((out_features, in_features), out_features if bias else None, device, dtype)
 
     def forward(self, input: Tensor) -> Tensor:
         return F.linear(input, self.weight, self.bias)
@@ -64,3 +67,30 @@ class Linear(_Weighted):
 
 class NonDynamicallyQuantizableLinear(Linear):
     """A :class:`Linear`, under the name that PyTorch gives the output projection of attention."""
+
+
+class Bilinear(_Weighted):
+    """``input1 @ weight[k] @ input2 + bias[k]`` for each output ``k``."""
+
+    def __init__(
+        self,
+        in1_features: int,
+        in2_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: Any = None,
+        dtype: DType | None = None,
+    ) -> None:
+        super().__init__()
+        self.in1_features, self.in2_features, self.out_features = in1_features, in2_features, out_features
+        shape = out_features, in1_features, in2_features
+        self._create_parameters(shape, out_features if bias else None, device, dtype)
+
+    def _fan_in(self) -> int:
+        return self.in1_features
+
+    def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
+        return F.bilinear(input1, input2, self.weight, self.bias)
+
+    def extra_repr(self) -> str:
+        return f"{self._settings('in1_features', 'in2_features', 'out_features')}, bias={self.bias is not None}"

@@ -3,43 +3,68 @@
 from __future__ import annotations
 
 import textwrap
-from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Self
 
 from ... import _device, _dtypes
+from ..._api import empty_like
 from ..._core.graph import RemovableHandle
 from ..._core.modes import no_grad
 from ..._core.tensor import Tensor
 from ...ops._conversion import parse_destination
-from ..parameter import Parameter
-from ._hooks import Hook, call_with_hooks
+from ..parameter import Buffer, Parameter, is_lazy
+from ._hooks import (
+    CALL_HOOKS,
+    GLOBAL_HOOKS,
+    Hook,
+    Tables,
+    call_with_hooks,
+    register_module_backward_hook,
+    register_module_forward_hook,
+    register_module_forward_pre_hook,
+    register_module_full_backward_hook,
+    register_module_full_backward_pre_hook,
+)
+from ._state import STATE_HOOKS, Stateful
 
-__all__ = ["Module"]
+__all__ = [
+    "Module", "register_module_backward_hook", "register_module_forward_hook", "register_module_forward_pre_hook",
+    "register_module_full_backward_hook", "register_module_full_backward_pre_hook",
+]  # fmt: skip
 
 _MEMBERS = ("_parameters", "_buffers", "_modules")
 
 
-class _IncompatibleKeys(NamedTuple):
-    missing_keys: list[str]
-    unexpected_keys: list[str]
+def _hook_table(name: str) -> Any:
+    """A table of hooks that is made when first looked at, so that a call has just one thing to check."""
+    return property(
+        lambda module: module._call_hooks_by_name.setdefault(name, {}),
+        lambda module, table: module._call_hooks_by_name.update({name: table}),
+    )
 
-    def __str__(self) -> str:
-        return repr(self) if self.missing_keys or self.unexpected_keys else "<All keys matched successfully>"
 
-
-class Module:
+class Module(Stateful):
     """Subclass this, assign parameters and submodules as attributes, and define ``forward``."""
 
+    # Subclasses use all sorts of private names, so ours are PyTorch's, mangled, or unlikely.
     training: bool
-    _parameters: dict[str, Parameter | None]
-    _buffers: dict[str, Tensor | None]
-    _modules: dict[str, Any]
-    _non_persistent_buffers_set: set[str]
-    _hooks: dict[int, Hook]
+    _call_hooks_by_name: Tables
+    _forward_pre_hooks, _forward_hooks, _backward_pre_hooks, _backward_hooks = map(_hook_table, CALL_HOOKS)
+    call_super_init = False
 
-    def __init__(self) -> None:
-        vars(self).update({kind: {} for kind in _MEMBERS}, training=True, _non_persistent_buffers_set=set(), _hooks={})
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        tables: dict[str, Any] = {name: {} for name in (*_MEMBERS, *STATE_HOOKS, "_call_hooks_by_name")}
+        vars(self).update(tables, training=True, _non_persistent_buffers_set=set())
+        if self.call_super_init:
+            super().__init__(*args, **kwargs)
+        elif args or kwargs:
+            raise TypeError(f"{type(self).__name__}: Module.__init__ takes no arguments, got {args or kwargs}")
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A module that PyTorch pickled has its tables of hooks as attributes."""
+        own = vars(self)
+        own.update({name: {} for name in STATE_HOOKS if name not in own}, **state)
+        own.setdefault("_call_hooks_by_name", {name: table for name in CALL_HOOKS if (table := own.pop(name, None))})
 
     def _missing_forward(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f'Module [{type(self).__name__}] is missing the required "forward" function')
@@ -47,9 +72,12 @@ class Module:
     forward: Callable[..., Any] = _missing_forward
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if self._hooks:
-            return call_with_hooks(self, list(self._hooks.values()), args, kwargs)
+        if self._call_hooks_by_name or GLOBAL_HOOKS:
+            return call_with_hooks(self, self._call_hooks_by_name, args, kwargs)
         return self.forward(*args, **kwargs)
+
+    def compile(self, *args: Any, **kwargs: Any) -> None:
+        """Do nothing: modules always run eagerly."""
 
     # Members
 
@@ -61,29 +89,34 @@ class Module:
                     return own[kind][name]
         raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'")
 
-    def _kind_of(self, name: str) -> str | None:
+    def __kind_of(self, name: str) -> str | None:
         return next((kind for kind in _MEMBERS if name in vars(self).get(kind, ())), None)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        old = self._kind_of(name)
-        kind = "_parameters" if isinstance(value, Parameter) else old
-        kind = "_modules" if isinstance(value, Module) and old != "_parameters" else kind
+        kind = old = self.__kind_of(name)
+        if isinstance(value, Parameter):
+            kind = "_parameters"
+        elif old != "_parameters" and isinstance(value, Module | Buffer):
+            kind = "_modules" if isinstance(value, Module) else "_buffers"
         if kind is None:
             object.__setattr__(self, name, value)
-        else:
-            self._register(kind, name, value, replacing=True)
+            return
+        self.__register(kind, name, value, replacing=True)
+        if isinstance(value, Buffer):
+            self.register_buffer(name, value, value.persistent)
 
     def __delattr__(self, name: str) -> None:
-        if (kind := self._kind_of(name)) is None:
+        if (kind := self.__kind_of(name)) is None:
             object.__delattr__(self, name)
         else:
             del vars(self)[kind][name]
             self._non_persistent_buffers_set.discard(name)
 
     def __dir__(self) -> list[str]:
-        return sorted({*super().__dir__(), *(name for kind in _MEMBERS for name in vars(self)[kind])})
+        members = (name for kind in _MEMBERS for name in vars(self)[kind] if not name[0].isdigit())
+        return sorted({*super().__dir__(), *members})
 
-    def _register(self, kind: str, name: str, value: Any, replacing: bool = False) -> None:
+    def __register(self, kind: str, name: str, value: Any, replacing: bool = False) -> None:
         what, wanted = kind[1:-1], {"_parameters": Parameter, "_buffers": Tensor, "_modules": Module}[kind]
         if kind not in vars(self):
             raise AttributeError(f"cannot assign a {what} before Module.__init__() is called")
@@ -96,7 +129,7 @@ class Module:
                 f"cannot assign {type(value).__name__} as {what} {name!r}: it needs a {wanted.__name__} or None"
             )
         if name not in vars(self)[kind]:
-            if replacing and (name in vars(self) or self._kind_of(name)):
+            if replacing and (name in vars(self) or self.__kind_of(name)):
                 delattr(self, name)
             elif hasattr(self, name) and not (replacing and kind == "_modules"):
                 raise KeyError(f"attribute {name!r} already exists")
@@ -104,16 +137,16 @@ class Module:
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
         """Add a parameter, or reserve its name with None."""
-        self._register("_parameters", name, param)
+        self.__register("_parameters", name, param)
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
         """Add state that is not trained. Unless ``persistent`` is False, it is part of the ``state_dict``."""
-        self._register("_buffers", name, tensor)
+        self.__register("_buffers", name, tensor)
         (self._non_persistent_buffers_set.discard if persistent else self._non_persistent_buffers_set.add)(name)
 
     def add_module(self, name: str, module: Module | None) -> None:
         """Add a submodule."""
-        self._register("_modules", name, module)
+        self.__register("_modules", name, module)
 
     register_module = add_module
 
@@ -125,7 +158,17 @@ class Module:
                 raise AttributeError(f"{name!r} in {target!r} is not a Module")
         return found
 
-    def _get_member(self, kind: str, target: str) -> Any:
+    def set_submodule(self, target: str, module: Module, strict: bool = False) -> None:
+        """Put ``module`` at a dotted path. With ``strict``, there must be one to replace."""
+        if not target or not isinstance(module, Module):
+            raise ValueError(f"set_submodule: needs a path and a Module, got {target!r} and {type(module).__name__}")
+        path, _, name = target.rpartition(".")
+        parent = self.get_submodule(path)
+        if strict or hasattr(parent, name):
+            parent.get_submodule(name)
+        setattr(parent, name, module)
+
+    def __get_member(self, kind: str, target: str) -> Any:
         path, _, name = target.rpartition(".")
         members = vars(self.get_submodule(path))[kind]
         if name not in members:
@@ -134,11 +177,11 @@ class Module:
 
     def get_parameter(self, target: str) -> Parameter:
         """Return the parameter at a dotted path."""
-        return self._get_member("_parameters", target)
+        return self.__get_member("_parameters", target)
 
     def get_buffer(self, target: str) -> Tensor:
         """Return the buffer at a dotted path."""
-        return self._get_member("_buffers", target)
+        return self.__get_member("_buffers", target)
 
     # Walking the tree
 
@@ -155,11 +198,18 @@ class Module:
                 if child is not None:
                     yield from child.named_modules(memo, f"{prefix}.{name}" if prefix else name, remove_duplicate)
 
-    def _named_members(self, kind: str, prefix: str, recurse: bool, unique: bool) -> Iterator[tuple[str, Any]]:
+    def _named_members(
+        self,
+        get_members_fn: Callable[[Module], Iterable[tuple[str, Any]]],
+        prefix: str = "",
+        recurse: bool = True,
+        remove_duplicate: bool = True,
+    ) -> Iterator[tuple[str, Any]]:
         seen = set()
-        for path, module in self.named_modules(None, prefix, unique) if recurse else [(prefix, self)]:
-            for name, member in vars(module)[kind].items():
-                if member is not None and not (unique and id(member) in seen):
+        modules = self.named_modules(prefix=prefix, remove_duplicate=remove_duplicate) if recurse else [(prefix, self)]
+        for path, module in modules:
+            for name, member in get_members_fn(module):
+                if member is not None and not (remove_duplicate and id(member) in seen):
                     seen.add(id(member))
                     yield f"{path}.{name}" if path else name, member
 
@@ -167,17 +217,17 @@ class Module:
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
         """Yield the parameters with their dotted paths."""
-        return self._named_members("_parameters", prefix, recurse, remove_duplicate)
+        return self._named_members(lambda module: module._parameters.items(), prefix, recurse, remove_duplicate)
 
     def named_buffers(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
         """Yield the buffers with their dotted paths."""
-        return self._named_members("_buffers", prefix, recurse, remove_duplicate)
+        return self._named_members(lambda module: module._buffers.items(), prefix, recurse, remove_duplicate)
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
         """Yield the direct submodules with their names."""
-        return self._named_members("_modules", "", False, True)
+        return self._named_members(lambda module: module._modules.items(), "", False, True)
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
         """Yield each parameter once."""
@@ -191,9 +241,9 @@ class Module:
         """Yield each direct submodule once."""
         return (child for _, child in self.named_children())
 
-    def modules(self) -> Iterator[Module]:
+    def modules(self, remove_duplicate: bool = True) -> Iterator[Module]:
         """Yield this module and each below it once."""
-        return (module for _, module in self.named_modules())
+        return (module for _, module in self.named_modules(remove_duplicate=remove_duplicate))
 
     def apply(self, fn: Callable[[Module], Any]) -> Self:
         """Call ``fn`` on every submodule, children first, and then on this one."""
@@ -230,16 +280,22 @@ class Module:
 
     # Conversion
 
-    def _apply(self, fn: Callable[[Tensor], Tensor]) -> Self:
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Convert every tensor. Parameters stay the same objects, so optimizers and ties keep working."""
-        for child in self.children():
+        for child in self.children() if recurse else ():
             child._apply(fn)
-        with no_grad():
-            for param in self.parameters(recurse=False):
-                grad = None if param.grad is None else fn(param.grad)
-                if (converted := fn(param)) is not param:
-                    param.data, param.grad = converted, grad
-        self._buffers.update({name: fn(buffer) for name, buffer in self._buffers.items() if buffer is not None})
+        for name, x in (*self._parameters.items(), *self._buffers.items()):
+            if x is None:
+                continue
+            if is_lazy(x):
+                x.data = fn(x.data)
+            elif name in self._buffers:
+                self._buffers[name] = fn(x)
+            else:
+                with no_grad():
+                    grad = None if x.grad is None else fn(x.grad)
+                    if (converted := fn(x)) is not x:
+                        x.data, x.grad = converted, grad
         return self
 
     def to(
@@ -262,79 +318,44 @@ class Module:
 
         return self._apply(convert)
 
-    def _to_floating(self, dtype: _dtypes.dtype) -> Self:
+    def __to_floating(self, dtype: _dtypes.dtype) -> Self:
         return self._apply(lambda x: x.to(dtype) if x.is_floating_point() else x)
 
+    def to_empty(self, *, device: Any, recurse: bool = True) -> Self:
+        """Give all parameters and buffers new memory on ``device``, with unset values."""
+        return self._apply(lambda x: empty_like(x, device=device), recurse)
+
+    def type(self, dst_type: Any) -> Self:
+        """Convert all parameters and buffers, integer ones too, as ``Tensor.type`` does."""
+        return self._apply(lambda x: x.type(dst_type))
+
+    def share_memory(self) -> Self:
+        """Move all parameters and buffers to memory that child processes share."""
+        return self._apply(lambda x: x.share_memory_())
+
     def cpu(self) -> Self:
+        """Move all parameters and buffers to the CPU."""
         return self.to("cpu")
 
     def cuda(self, device: Any = None) -> Self:
+        """Move all parameters and buffers to a GPU."""
         return self._apply(lambda x: x.cuda(device))
 
     def half(self) -> Self:
-        return self._to_floating(_dtypes.float16)
+        """Convert the floating-point parameters and buffers to float16."""
+        return self.__to_floating(_dtypes.float16)
 
     def bfloat16(self) -> Self:
-        return self._to_floating(_dtypes.bfloat16)
+        """Convert the floating-point parameters and buffers to bfloat16."""
+        return self.__to_floating(_dtypes.bfloat16)
 
     def float(self) -> Self:
-        return self._to_floating(_dtypes.float32)
+        """Convert the floating-point parameters and buffers to float32."""
+        return self.__to_floating(_dtypes.float32)
 
     def double(self) -> Self:
-        return self._to_floating(_dtypes.float64)
-
-    # State
-
-    def _own_state(self) -> dict[str, Tensor]:
-        members = {**self._parameters, **self._buffers}
-        return {
-            name: x for name, x in members.items() if x is not None and name not in self._non_persistent_buffers_set
-        }
-
-    def state_dict(self, destination: Any = None, prefix: str = "", keep_vars: bool = False) -> dict[str, Any]:
-        """Return the parameters and persistent buffers by dotted path. They share this module's memory."""
-        destination = OrderedDict() if destination is None else destination
-        destination.update({prefix + name: x if keep_vars else x.detach() for name, x in self._own_state().items()})
-        for name, child in self._modules.items():
-            if child is not None:
-                child.state_dict(destination=destination, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
-        return destination
-
-    def load_state_dict(
-        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
-    ) -> _IncompatibleKeys:
-        """Copy in the values of a ``state_dict``, or with ``assign`` take its tensors. An error changes nothing."""
-        if not isinstance(state_dict, Mapping):
-            raise TypeError(f"load_state_dict: needs a dict, got {type(state_dict).__name__}")
-        slots = {
-            f"{path}.{name}" if path else name: (module, name, x)
-            for path, module in self.named_modules(remove_duplicate=False)
-            for name, x in module._own_state().items()
-        }
-        # Checkpoints from before batch norm counted its batches load in PyTorch too.
-        missing = [key for key, slot in slots.items() if key not in state_dict and slot[1] != "num_batches_tracked"]
-        keys = _IncompatibleKeys(missing, [key for key in state_dict if key not in slots])
-        problems = [
-            f"{kind} key(s) in state_dict: {', '.join(map(repr, names))}."
-            for kind, names in zip(("Missing", "Unexpected"), keys)
-            if strict and names
-        ]
-        given = {key: state_dict[key] for key in slots if key in state_dict}
-        for key, value in given.items():
-            if not isinstance(value, Tensor):
-                problems.append(f"{key} must be a Tensor, got {type(value).__name__}.")
-            elif value.shape != (shape := slots[key][2].shape) and (tuple(value.shape), tuple(shape)) != ((1,), ()):
-                problems.append(f"size mismatch for {key}: the checkpoint has {value.shape}, and the model {shape}.")
-        if problems:
-            raise RuntimeError("\n\t".join([f"Error(s) in loading state_dict for {type(self).__name__}:", *problems]))
-        with no_grad():
-            for key, value in given.items():
-                module, name, x = slots[key]
-                if assign:
-                    setattr(module, name, Parameter(value, x.requires_grad) if isinstance(x, Parameter) else value)
-                else:
-                    x.copy_(value.reshape(x.shape))
-        return keys
+        """Convert the floating-point parameters and buffers to float64."""
+        return self.__to_floating(_dtypes.float64)
 
     # Hooks
 
@@ -342,21 +363,25 @@ class Module:
         self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
     ) -> RemovableHandle:
         """Call ``hook(module, args)`` before ``forward``. It may return new arguments."""
-        return RemovableHandle(self._hooks, Hook("before forward", hook, with_kwargs), prepend)
+        return Hook(hook, with_kwargs).add_to(self._forward_pre_hooks, prepend)
 
     def register_forward_hook(
         self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False, always_call: bool = False
     ) -> RemovableHandle:
         """Call ``hook(module, args, output)`` after ``forward``. It may return a new output."""
-        return RemovableHandle(self._hooks, Hook("after forward", hook, with_kwargs, always_call), prepend)
+        return Hook(hook, with_kwargs, always_call).add_to(self._forward_hooks, prepend)
 
     def register_full_backward_pre_hook(self, hook: Callable[..., Any], prepend: bool = False) -> RemovableHandle:
         """Call ``hook(module, grad_output)`` when the outputs' gradients are known. It may return new ones."""
-        return RemovableHandle(self._hooks, Hook("before backward", hook), prepend)
+        return Hook(hook).add_to(self._backward_pre_hooks, prepend)
 
     def register_full_backward_hook(self, hook: Callable[..., Any], prepend: bool = False) -> RemovableHandle:
         """Call ``hook(module, grad_input, grad_output)`` after the module's backward. It may return new ones."""
-        return RemovableHandle(self._hooks, Hook("after backward", hook), prepend)
+        return Hook(hook).add_to(self._backward_hooks, prepend)
+
+    def register_backward_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """The older kind of backward hook, whose ``grad_input`` is that of the last op in ``forward``."""
+        return Hook(hook, on_last_op=True).add_to(self._backward_hooks)
 
     # Printing
 
@@ -364,15 +389,18 @@ class Module:
         """Return the settings to show between the parentheses of ``repr``."""
         return ""
 
+    def _get_name(self) -> str:
+        return type(self).__name__
+
+    def _repr_of_children(self) -> list[str]:
+        return [f"({name}): {child!r}" for name, child in self._modules.items()]
+
     def __repr__(self) -> str:
-        own, children = (
-            self.extra_repr().splitlines(),
-            [f"({name}): {child!r}" for name, child in self._modules.items()],
-        )
+        own, children = self.extra_repr().splitlines(), self._repr_of_children()
         body = "\n".join(own + children)
         if children or len(own) > 1:
             body = "\n" + textwrap.indent(body, "  ") + "\n"
-        return f"{type(self).__name__}({body})"
+        return f"{self._get_name()}({body})"
 
     def _settings(self, *names: str, **unless: Any) -> str:
         """``name=value`` for the attributes ``names``, and for those in ``unless`` that differ from it."""

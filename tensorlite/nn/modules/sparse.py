@@ -42,7 +42,7 @@ class _Table(Module):
     def _from_table(cls, embeddings: Tensor, freeze: bool, *settings: Any, **more: Any) -> Self:
         if embeddings.ndim != 2:
             raise AssertionError(f"from_pretrained: the embeddings must be 2-D, got shape {embeddings._shape}")
-        layer = cls(*embeddings.shape, *settings, _weight=embeddings, **more)  # type: ignore[call-arg]
+        layer = cls(*embeddings.shape, *settings, _weight=embeddings, **more)
         return layer.requires_grad_(not freeze)
 
     def _shown(self, *names: str, **unless: Any) -> str:
