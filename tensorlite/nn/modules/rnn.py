@@ -8,8 +8,8 @@ import warnings
 from typing import Any
 
 from ..._api import cat, empty, stack
-from ..._core.modes import LOCAL
 from ..._core.tensor import Tensor
+from ..._dispatch import casting
 from ..._dtypes import DType
 from ...backends._kernels.recurrent import GATES, Recurrence
 from ...ops import _recurrent
@@ -157,7 +157,7 @@ class RNNBase(_Recurrent):
         """All layers, on packed rows."""
         name, all_weights, last = type(self).__name__, self.all_weights, []
         dtype = all_weights[0][0]._dtype
-        if LOCAL.state.interceptors:  # autocast hands on half precision
+        if x.device.type in casting.current().enabled:  # autocast hands on half precision
             x, states = x.to(dtype), [each if each is None else each.to(dtype) for each in states]
         if x._dtype is not dtype:
             raise ValueError(f"{name}: the input is {x._dtype} but the weights are {dtype}. Convert one with .to().")

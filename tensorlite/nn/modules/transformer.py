@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from ..._api import full
-from ..._core.modes import LOCAL
 from ..._core.tensor import Tensor
+from ..._dispatch import casting
 from ..._dtypes import DType
 from .. import functional as F
 from .. import init
@@ -171,7 +171,7 @@ class TransformerEncoder(Module):
             return False
         attention = layer.self_attn
         return (
-            not (output.requires_grad or layer.norm_first or attention.num_heads % 2 or LOCAL.state.interceptors)
+            not (output.requires_grad or layer.norm_first or attention.num_heads % 2 or casting.current().enabled)
             and output.ndim == 3
             and attention.batch_first
             and attention.in_proj_bias is not None

@@ -146,6 +146,9 @@ def pad_sequence(
     if not sequences or padding_side not in ("left", "right"):
         raise RuntimeError(f"{op}: needs at least one sequence, and a padding_side of 'left' or 'right'")
     first = sequences[0]
+    if any(not x._shape or x._shape[1:] != first._shape[1:] for x in sequences):
+        shapes = sorted({x._shape for x in sequences})[:8]
+        raise RuntimeError(f"{op}: the shapes may differ only in the first dimension, got {shapes}")
     data = cat([x.to(first._dtype) for x in sequences])
     lengths = first.new_tensor([len(x) for x in sequences], dtype=_dtypes.int64)
     longest, order = int(lengths.max()), 1 if batch_first else -1
