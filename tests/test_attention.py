@@ -124,7 +124,11 @@ def test_causal_biases_and_kernel_hints():
         ({}, [(3, 2, 4)], {"attn_mask": ~np.tri(3, dtype=bool), "is_causal": True}),
         ({"bias": False}, [(3, 4), (5, 4)], {"key_padding_mask": PADDED[1], "attn_mask": np.ones((2, 3, 5)).cumsum(2)}),
         ({"batch_first": True}, [(2, 3, 4), (2, 5, 4)], {"key_padding_mask": PADDED, "average_attn_weights": False}),
-        ({"kdim": 3, "vdim": 5}, [(3, 2, 4), (5, 2, 3), (5, 2, 5)], {"attn_mask": np.sin(np.arange(60)).reshape(4, 3, 5)}),
+        (
+            {"kdim": 3, "vdim": 5},
+            [(3, 2, 4), (5, 2, 3), (5, 2, 5)],
+            {"attn_mask": np.sin(np.arange(60)).reshape(4, 3, 5)},
+        ),
         (
             {"add_bias_kv": True, "add_zero_attn": True},
             [(3, 2, 4), (5, 2, 4)],
@@ -157,7 +161,9 @@ def test_transformer(settings, backend):
         if not model.batch_first:
             return model(src[0], tgt[0], tgt_mask=causal, memory_mask=T.tensor(~SEEN))
         masks = {"src_key_padding_mask": PADDED, "memory_key_padding_mask": PADDED}
-        return model(src, tgt, tgt_mask=causal.isinf(), tgt_key_padding_mask=T.tensor(PADDED[:, 1:4]), **tensors(T, masks))
+        return model(
+            src, tgt, tgt_mask=causal.isinf(), tgt_key_padding_mask=T.tensor(PADDED[:, 1:4]), **tensors(T, masks)
+        )
 
     check(lambda T: T.nn.Transformer(4, 2, 2, 1, 6, 0.0, **settings), program, (2, 5, 4), (2, 3, 4))
 

@@ -3,6 +3,7 @@
 import copy
 import math
 import pickle
+import sys
 
 import pytest
 import torch
@@ -67,7 +68,10 @@ def thrice(T, layer, x):
     ],
     ids=str,
 )
-def test_weight_and_spectral_norm(norm, kind, options, hooked, backend):
+def test_weight_and_spectral_norm(norm, kind, options, hooked, backend, monkeypatch):
+    # The second derivative of PyTorch's fused weight norm fails its own gradgradcheck, so it gets the formula.
+    for owner in (torch, sys.modules["torch.nn.utils.weight_norm"]):
+        monkeypatch.setattr(owner, "_weight_norm", lambda v, g, dim: v * (g / torch.norm_except_dim(v, 2, dim)))
     build, shape = LAYERS[kind]
     check(lambda T: getattr(interface(T, hooked), norm)(build(T), **options), thrice, shape)
 

@@ -83,7 +83,12 @@ def test_cells(name, options, backend):
 
 
 def test_printing_copying_and_starting_values():
-    for name, options in [*KINDS, ("GRU", DEEP | {"dropout": 0.5}), ("RNNCell", KINDS[1][1]), ("LSTMCell", {"bias": 0})]:
+    for name, options in [
+        *KINDS,
+        ("GRU", DEEP | {"dropout": 0.5}),
+        ("RNNCell", KINDS[1][1]),
+        ("LSTMCell", {"bias": 0}),
+    ]:
         assert repr(builder(name, options)(tl)) == repr(builder(name, options)(torch))
     layer, x = tl.nn.LSTM(30, 100), tl.randn(2, 30)
     values = tl.nn.utils.parameters_to_vector(layer.parameters())

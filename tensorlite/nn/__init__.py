@@ -1,6 +1,6 @@
 """Layers, and what they are built from."""
 
-from . import _native, common_types, functional, grad, init, parallel, utils
+from . import _native, attention, common_types, functional, grad, init, parallel, utils
 from .modules import *
 from .parallel import DataParallel
 from .parameter import Buffer, Parameter, UninitializedBuffer, UninitializedParameter

@@ -126,6 +126,10 @@ class RNNBase(_Recurrent):
         """The parameters of each layer and direction."""
         return [[getattr(self, name) for name in names] for names in self._all_weights]
 
+    @property
+    def _flat_weights(self) -> list[Tensor]:  # private in PyTorch too, but programs read it
+        return [weight for weights in self.all_weights for weight in weights]
+
     def flatten_parameters(self) -> None:
         """Do nothing: the kernels take the parameters wherever they lie."""
 

@@ -130,7 +130,9 @@ class _Orthogonal(Module):
             self.base = _orthonormalised(cat([q, rest], -1))
             return -_identity_like(Q)
         if self.orthogonal_map != "householder":
-            raise NotImplementedError(f"orthogonal: assigning with {self.orthogonal_map!r} needs use_trivialization=True")
+            raise NotImplementedError(
+                f"orthogonal: assigning with {self.orthogonal_map!r} needs use_trivialization=True"
+            )
         reflectors, scales = q.geqrf()
         # LAPACK skips a reflection that has nothing to cancel, while the map above always reflects.
         signs = reflectors.diagonal(0, -2, -1).sign() * (1 - 2 * (scales == 0))
@@ -150,5 +152,7 @@ def orthogonal(
     if orthogonal_map is None:
         orthogonal_map = "matrix_exp" if weight.size(-2) == weight.size(-1) or weight.is_complex() else "householder"
     if orthogonal_map not in ("matrix_exp", "cayley") and (orthogonal_map != "householder" or weight.is_complex()):
-        raise ValueError(f"orthogonal: the map must be matrix_exp, cayley or, if real, householder; got {orthogonal_map!r}")
+        raise ValueError(
+            f"orthogonal: the map must be matrix_exp, cayley or, if real, householder; got {orthogonal_map!r}"
+        )
     return register_parametrization(module, name, _Orthogonal(weight, orthogonal_map, use_trivialization), unsafe=True)
