@@ -50,7 +50,9 @@ def _recorded(function: Callable[[], Any]) -> tuple[Any, list[Node]]:
         if (node := unvisited.pop()) is not None and node.number > start and node not in seen:
             seen.add(node)
             unvisited += node.edges
-    holders = [node for node in seen if isinstance(node.saved, _Dropped | list) and getattr(node, "holds_tensors", 1)]
+    holders = [
+        each for each in seen if isinstance(each.saved, _Dropped | list) and getattr(each, "holds_tensors", True)
+    ]
     return result, sorted(holders, key=lambda node: node.number)
 
 
