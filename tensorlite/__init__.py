@@ -53,6 +53,7 @@ from .ops._conversion import _unpickle_tensor
 from .ops._storage import TypedStorage, UntypedStorage
 from .serialization import load, save
 from .torch_version import __version__
+from .utils._lazy import names_of as _names_of
 from .utils._lazy import submodules_of as _submodules_of
 
 short, int, long = int16, int32, int64
@@ -71,5 +72,5 @@ preserve_format = memory_format.preserve_format
 channels_last = memory_format.channels_last
 channels_last_3d = memory_format.channels_last_3d
 
-__getattr__ = _submodules_of(__name__)
+__getattr__, __dir__ = _submodules_of(__name__), _names_of(__name__)
 _run.inherit_backend()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 from . import _demo, _run
-from .backends._selection import set_default_backend
+from .backends._selection import get_backend, set_default_backend
 
 
 def _positive(text: str) -> int:
@@ -31,6 +31,8 @@ def main() -> None:
     run.add_argument("--backend", metavar="NAME", help="the default backend, in child processes too")
     run.add_argument("-m", dest="module", action="store_true", help="run a module, as python -m does")
     run.add_argument("program", nargs=argparse.REMAINDER, help="the script or the module, and its arguments")
+    check = commands.add_parser("check", help="test a backend's kernels and ops against the portable definitions")
+    check.add_argument("--backend", default="numba", help="the backend to test (default: %(default)s)")
     args = parser.parse_args()
     try:
         if args.backend is not None:
@@ -39,6 +41,10 @@ def main() -> None:
         commands.choices[args.command].error(f"cannot use the backend {args.backend!r}: {error}")
     if args.command == "demo":
         _demo.run(args.epochs, args.seed)
+    elif args.command == "check":
+        from . import _check  # it imports most of the library
+
+        raise SystemExit(_check.run(get_backend()))
     elif argv := args.program[args.program[:1] == ["--"] :]:
         _run.run(argv, args.module, args.backend)
     else:

@@ -60,6 +60,7 @@ complex64 = dtype("complex64", "c", 8)
 complex128 = dtype("complex128", "c", 16)
 
 HALF_PRECISION = (float16, bfloat16)
+BY_PYTHON_TYPE = {bool: bool_, int: int64, float: float64, complex: complex128}  # as in dtype=float
 _default = float32
 
 

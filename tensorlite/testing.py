@@ -19,7 +19,6 @@ _TOLERANCES = {  # relative and absolute, by the dtype of a real part. Other dty
     _dtypes.float32: (1.3e-6, 1e-5),
     _dtypes.float64: (1e-7, 1e-7),
 }
-_NUMBER_DTYPES = {bool: _dtypes.bool_, int: _dtypes.int64, float: _dtypes.float64, complex: _dtypes.complex128}
 
 
 def assert_close(
@@ -80,7 +79,7 @@ def _pairs(a: Any, b: Any, path: str, subclasses: bool) -> Iterator[tuple[str, A
     elif a is None or b is None:
         yield path, None, None, None if a is b else f"None mismatch: {a} is not {b}"
     elif None not in (numbers := (as_number(a), as_number(b))) and len({type(x) is bool for x in numbers}) == 1:
-        kinds = [next(dtype for kind, dtype in _NUMBER_DTYPES.items() if isinstance(x, kind)) for x in numbers]
+        kinds = [next(dtype for kind, dtype in _dtypes.BY_PYTHON_TYPE.items() if isinstance(x, kind)) for x in numbers]
         first, second = (_api.tensor(x, dtype=dtype, device="cpu") for x, dtype in zip(numbers, kinds))
         yield path, first, second, None
     elif hasattr(a, "shape") and (type(a) is type(b) or (subclasses and _are_related(a, b))):

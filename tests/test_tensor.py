@@ -74,6 +74,7 @@ def test_limits_follow_pytorch(name):
         lambda T: [T.ones(2, dtype=T.uint8) - 2, T.ones(2, dtype=T.uint8) * -1, T.tensor([2**53 + 1]) + (2**53 + 2)],
         lambda T: [T.ones(2) * np.float64(2), np.float32(2) * T.ones(2), T.ones(2) + np.ones(2), T.ones(2) * 1e300],
         lambda T: [T.max(T.eye(2), 0, out=(T.empty(0), T.empty(0, dtype=T.int64))), T.arange(3, out=T.empty(3))],
+        lambda T: [T.zeros(2, dtype=bool), T.tensor([1], dtype=float), T.ones(2).to(int), T.eye(2).sum(dtype=complex)],
         lambda T: [T.ones(2, 3).sum(axis=0, keepdims=True), T.ones(2).numel(), T.ones(2, 3).size(-1), 1 in T.eye(2)],
         lambda T: [
             float(T.tensor([2])),

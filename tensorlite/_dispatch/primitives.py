@@ -129,7 +129,8 @@ class Primitive:
         check_kind(self.name, dtype, self.kinds)
         order = self._result_order(tensors)
         array, *others = _quiet().run(self._compute, backend, dtype, operands, options)
-        result, extras = wrap(array, backend, order), [x if x is None else wrap(x, backend, order) for x in others]
+        result = wrap(array, backend, order)
+        extras = [x if x is None else wrap(x, backend, order if x.ndim == result.ndim else None) for x in others]
         if LOCAL.state.recording and self.recorder is not None:
             self.recorder.record(result, operands, options | dict(zip(self.extras, extras)))
         return (result, *extras) if extras else result

@@ -92,8 +92,8 @@ def parse_destination(op: str, args: Sequence[Any], device: Any, dtype: Any) -> 
     for arg in args:
         if isinstance(arg, Tensor):
             device, dtype = arg.device, arg._dtype
-        elif isinstance(arg, DType):
-            dtype = arg
+        elif isinstance(arg, DType | type):
+            dtype = _dtypes.BY_PYTHON_TYPE.get(arg, arg) if isinstance(arg, type) else arg
         elif isinstance(arg, bool):
             flags.append(arg)
         elif arg is not None:

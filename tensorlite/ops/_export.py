@@ -130,6 +130,8 @@ def checked(definition: F, name: str | None = None, takes_out: bool = False) -> 
                 return definition(*args)
             if "axis" in kwargs or "keepdims" in kwargs:
                 kwargs = {_NUMPY_SPELLINGS.get(key, key): value for key, value in kwargs.items()}
+            if "dtype" in kwargs and type(kwargs["dtype"]) is type:
+                kwargs["dtype"] = _dtypes.BY_PYTHON_TYPE.get(kwargs["dtype"], kwargs["dtype"])
             if takes_out and (out := kwargs.pop("out", None)) is not None:
                 return _into(name, out, definition, args, kwargs)
             return definition(*args, **kwargs)

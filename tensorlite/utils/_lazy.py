@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
+import pkgutil
 from collections.abc import Callable
 from typing import Any
 
@@ -17,3 +18,13 @@ def submodules_of(package: str) -> Callable[[str], Any]:
         raise AttributeError(f"module {package!r} has no attribute {name!r}")
 
     return find
+
+
+def names_of(package: str) -> Callable[[], list[str]]:
+    """Return a ``__dir__`` that lists the submodules too. array-api-compat copies just the names that it finds."""
+
+    def names() -> list[str]:
+        module = importlib.import_module(package)
+        return sorted({*vars(module), *(each.name for each in pkgutil.iter_modules(module.__path__))})
+
+    return names
