@@ -10,7 +10,7 @@ import string
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from .. import _dtypes, _shapes
+from .. import _shapes
 from .._core.tensor import Tensor
 from .._shapes import Shape
 from ._export import function
@@ -84,14 +84,14 @@ def _arranged(x: Tensor, labels: str, order: str, shape: Sequence[int]) -> Tenso
     return x if x._shape == tuple(shape) else x.reshape(shape)
 
 
-def _alone(x: Tensor, labels: str, needed: str, keeps_dtype: bool) -> tuple[Tensor, str]:
+def _alone(x: Tensor, labels: str, needed: str) -> tuple[Tensor, str]:
     """Do what needs no other operand: diagonals, and sums over labels that nothing else has."""
     for label in dict.fromkeys(labels):
         while (first := labels.index(label)) != (last := labels.rindex(label)):
             x = x.diagonal(0, first, last)
             labels = labels[:first] + labels[first + 1 : last] + labels[last + 1 :] + label
     if summed := [dim for dim, label in enumerate(labels) if label not in needed]:
-        x = x.sum(summed, dtype=x._dtype if keeps_dtype and x._dtype is not _dtypes.bool_ else None)
+        x = x.sum(summed)
     return x, "".join(label for label in labels if label in needed)
 
 
@@ -115,6 +115,8 @@ def _pair(a: Tensor, left: str, b: Tensor, right: str, kept: str, sizes: dict[st
     rows, columns = ("".join(label for label in kept if label not in other) for other in (right, left))
     if rows and columns and kept.index(columns[-1]) < kept.index(rows[0]):  # the result is then laid out as asked
         a, left, rows, b, right, columns = b, right, columns, a, left, rows
+    if a._dtype is not b._dtype and not (a._dtype._differentiable or b._dtype._differentiable):
+        a, b = a.long(), b.long()  # an earlier sum widened one of them
     labels = batch + rows + columns
     product = operand(a, left, rows, inner) @ operand(b, right, inner, columns)
     return _arranged(product, labels, labels, extents(labels)), labels
@@ -124,7 +126,7 @@ def _contract(plan: _Plan, operands: Sequence[Tensor]) -> Tensor:
     pending = []
     for at, (x, term) in enumerate(zip(operands, plan.terms)):
         elsewhere = "".join([plan.output, *plan.terms[:at], *plan.terms[at + 1 :]])
-        pending.append(_alone(x.squeeze() if 1 in x._shape else x, term, elsewhere, len(operands) > 1))
+        pending.append(_alone(x.squeeze() if 1 in x._shape else x, term, elsewhere))
     for step in plan.path:
         chosen = [pending.pop(at) for at in sorted(step, reverse=True)]
         x, labels = chosen.pop()

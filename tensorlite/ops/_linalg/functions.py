@@ -144,11 +144,11 @@ def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | Non
     inverse, S, kept = _pinv(A, atol=atol, rtol=rtol, hermitian=False)
     X = inverse @ B
     X = X + inverse @ (B - A @ X)  # removes most of the rounding that an explicit inverse brings
-    batch, residuals = X._shape[:-2], S.new_empty(0)
+    residuals = X.real.flatten()[:0].clone()  # empty, but on the tape as in PyTorch
     if rows > columns and (driver == "gels" or (driver != "gelsy" and kept.all())):
         residuals = (A @ X - B).abs().square().sum(-2)
-    rank = S.new_empty(0, dtype=_dtypes.int64) if driver == "gels" else kept.expand(*batch, -1).sum(-1)
-    S = S.expand(*batch, -1).contiguous() if driver in ("gelsd", "gelss") else S.new_empty(0)
+    rank = S.new_empty(0, dtype=_dtypes.int64) if driver == "gels" else kept.sum(-1)
+    S = S if driver in ("gelsd", "gelss") else S.new_empty(0)
     return Lstsq(X.squeeze(-1) if vectors else X, residuals, rank, S)
 
 
