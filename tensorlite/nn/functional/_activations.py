@@ -136,7 +136,7 @@ def _elu(backend: Backend, x: Array, *, scale: float, depth: float, rate: float)
 
 
 _elu.gradients(
-    lambda grad, x, scale, depth, rate: grad * where(x > 0, scale, (x.clamp(max=0) * rate).exp() * (depth * rate))
+    lambda grad, x, scale, depth, rate: grad * where(x > 0, scale, ((-x).relu() * -rate).exp() * (depth * rate))
 )
 
 
