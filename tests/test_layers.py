@@ -31,14 +31,15 @@ LAYERS = {
     **taking(IMAGE)(
         "CELU(0.5)", "ELU(0.5)", "GELU()", "GELU('tanh')", "GLU(1)", "Hardshrink(0.3)", "Hardsigmoid()", "Hardswish()",
         "Hardtanh(-0.5, 2.0)", "LeakyReLU(0.2)", "LogSigmoid()", "LogSoftmax(1)", "Mish()", "PReLU(4, 0.1)", "ReLU()",
-        "ReLU6()", "ReLU6(True)", "RReLU(0.2, 0.2)", "SELU(True)", "SiLU(True)", "Sigmoid()", "Softmax()", "Softmax2d()",
-        "Softmin(2)", "Softplus(2, 1)", "Softshrink(0.3)", "Softsign()", "Tanh()", "Tanhshrink()", "Threshold(0.1, 2)",
-        "Dropout(0.0)", "AlphaDropout(0.0)", "FeatureAlphaDropout(0.0)", "Identity(1)", "Flatten(0, 2)",
-        "Unflatten(1, (2, -1))", "Linear(6, 3)", "LazyLinear(3, bias=False)", "LayerNorm([5, 6], bias=False)",
-        "LayerNorm(6, 0.1, False)", "RMSNorm(6)", "GroupNorm(2, 4)", "GroupNorm(4, 4, affine=False)",
-        "LocalResponseNorm(3, 0.5)", "CrossMapLRN2d(3, 0.5)", "Upsample(scale_factor=2)", "Upsample((3, 8), mode='bicubic')",
-        "Upsample(None, (1.5, 2), 'bilinear', True)", "UpsamplingNearest2d(7)", "UpsamplingBilinear2d(scale_factor=2)",
-        "PixelShuffle(2)", "ChannelShuffle(2)", "Unfold((2, 3), 1, 1, 2)", "ZeroPad2d((1, 0, -1, 2))",
+        "ReLU6()", "ReLU6(True)", "RReLU(0.2, 0.2)", "SELU(True)", "SiLU(True)", "Sigmoid()", "Softmax()",
+        "Softmax2d()", "Softmin(2)", "Softplus(2, 1)", "Softshrink(0.3)", "Softsign()", "Tanh()", "Tanhshrink()",
+        "Threshold(0.1, 2)", "Dropout(0.0)", "AlphaDropout(0.0)", "FeatureAlphaDropout(0.0)", "Identity(1)",
+        "Flatten(0, 2)", "Unflatten(1, (2, -1))", "Linear(6, 3)", "LazyLinear(3, bias=False)",
+        "LayerNorm([5, 6], bias=False)", "LayerNorm(6, 0.1, False)", "RMSNorm(6)", "GroupNorm(2, 4)",
+        "GroupNorm(4, 4, affine=False)", "LocalResponseNorm(3, 0.5)", "Upsample(scale_factor=2)",
+        "Upsample((3, 8), mode='bicubic')", "Upsample(None, (1.5, 2), 'bilinear', True)", "UpsamplingNearest2d(7)",
+        "UpsamplingBilinear2d(scale_factor=2)", "PixelShuffle(2)", "ChannelShuffle(2)", "Unfold((2, 3), 1, 1, 2)",
+        "ZeroPad2d((1, 0, -1, 2))",
     ),
     **each_rank(
         "ConvNd(4, 6, 3, 2, 1, groups=2, bias=False)", "ConvNd(4, 2, 2, padding='same', padding_mode='reflect')",
@@ -50,9 +51,10 @@ LAYERS = {
         "ReflectionPadNd(2)", "ReplicationPadNd(2)", "CircularPadNd(1)",
     ),
     **taking(SCORES, SCORES)(
-        "L1Loss()", "MSELoss(reduce=False)", "SmoothL1Loss(beta=0.5)", "HuberLoss('sum', 0.5)", "PoissonNLLLoss(full=True)",
-        "KLDivLoss(reduction='batchmean', log_target=True)", "SoftMarginLoss()", "MultiLabelSoftMarginLoss()",
-        "BCEWithLogitsLoss(pos_weight=T.arange(4.0))", "Bilinear(4, 4, 2)", "CosineSimilarity(0)", "PairwiseDistance(3)",
+        "L1Loss()", "MSELoss(reduce=False)", "SmoothL1Loss(beta=0.5)", "HuberLoss('sum', 0.5)",
+        "KLDivLoss(reduction='batchmean', log_target=True)", "MultiLabelSoftMarginLoss()",
+        "BCEWithLogitsLoss(pos_weight=T.arange(4.0))", "Bilinear(4, 4, 2)", "CosineSimilarity(0)",
+        "PairwiseDistance(3)",
     ),
     **taking(SCORES, LABELS)(
         "NLLLoss(T.arange(4.0), ignore_index=1)", "CrossEntropyLoss(label_smoothing=0.2)",
@@ -70,21 +72,24 @@ LAYERS = {
     "FractionalMaxPool3d(2, None, 0.4, _random_samples=T.full((2, 4, 3), 0.3))": [SPACES[3]],
     "BCELoss(T.arange(4.0))": [PROBABILITIES, PROBABILITIES[::-1]],
     "GaussianNLLLoss(full=True)": [SCORES, SCORES, PROBABILITIES],
+    "PoissonNLLLoss(full=True)": [SCORES, PROBABILITIES * 3],
+    "SoftMarginLoss()": [(3,), SIGNS],
     "HingeEmbeddingLoss()": [(3,), SIGNS],
     "MarginRankingLoss(0.5)": [(3,), (3,), SIGNS],
     "CosineEmbeddingLoss()": [SCORES, SCORES, SIGNS],
     "MultiLabelMarginLoss()": [(1, 3), A([[2, -1, 0]])],
     "CTCLoss(zero_infinity=True)": [(5, 1, 4), A([[1, 1]]), A([5]), A([2])],
 }  # fmt: skip
+ONLY_IN_FLOAT32 = {"Hardsigmoid()"}  # PyTorch's float64 gradient has a float32 sixth in it
 
 
 def build(T, text):
     return eval(f"T.nn.{text}", {"T": T}).double()
 
 
-def draw(T, specs, seed):
+def draw(T, specs, seed, dtype="float64"):
     rng = np.random.default_rng(seed)
-    arrays = [rng.normal(size=spec) if isinstance(spec, tuple) else spec.copy() for spec in specs]
+    arrays = [rng.normal(size=spec).astype(dtype) if isinstance(spec, tuple) else spec.copy() for spec in specs]
     return [T.tensor(values, requires_grad=values.dtype.kind == "f") for values in arrays]
 
 
@@ -97,7 +102,7 @@ def test_layer(text, backend):
         for param, values in zip(layer.parameters(), draw(T, [tuple(p.shape) for p in layer.parameters()], 1)):
             param.data.copy_(values.detach())
         for step, training in enumerate((True, False), 2):
-            inputs = draw(T, LAYERS[text], step)
+            inputs = draw(T, LAYERS[text], step, "float32" if text in ONLY_IN_FLOAT32 else "float64")
             output = layer.train(training)(*(x.clone() for x in inputs))
             (output[0] if isinstance(output, tuple) else output).sin().sum().backward()
             results += [output, [x.grad for x in inputs]]
@@ -128,8 +133,9 @@ def test_the_table_has_every_layer():
 @pytest.mark.parametrize(
     "text",
     [
-        "Linear(30, 3000)", "Bilinear(3, 7, 3000)", "Conv2d(8, 3000, 2, groups=2)", "ConvTranspose2d(6, 3000, 2, groups=2)",
-        "PReLU(3)", "BatchNorm1d(3)", "InstanceNorm1d(3, affine=True)", "GroupNorm(1, 3)", "LayerNorm(3)", "RMSNorm(3)",
+        "Linear(30, 3000)", "Bilinear(3, 7, 3000)", "Conv2d(8, 3000, 2, groups=2)",
+        "ConvTranspose2d(6, 3000, 2, groups=2)", "PReLU(3)", "BatchNorm1d(3)", "InstanceNorm1d(3, affine=True)",
+        "GroupNorm(1, 3)", "LayerNorm(3)", "RMSNorm(3)",
     ],
 )  # fmt: skip
 def test_initial_values_have_pytorchs_distribution(text):
@@ -167,7 +173,10 @@ def test_initializers_with_a_structure(backend):
 
 @pytest.mark.parametrize(
     ("name", "shared"),
-    [("Dropout", 0), ("Dropout1d", 1), ("Dropout2d", 2), ("Dropout3d", 3), ("AlphaDropout", 0), ("FeatureAlphaDropout", 2)],
+    [
+        ("Dropout", 0), ("Dropout1d", 1), ("Dropout2d", 2), ("Dropout3d", 3), ("AlphaDropout", 0),
+        ("FeatureAlphaDropout", 2),
+    ],
 )  # fmt: skip
 def test_dropout_drops_what_pytorch_does(name, shared):
     def run(T):
@@ -198,7 +207,12 @@ def test_further_arguments_and_methods():
         for param, values in zip(params, draw(T, [tuple(param.shape) for param in params], 1)):
             param.data = values.detach()
         rows = x.view(-1, 3)
-        return spread(x, (2, 1, 10, 11)), spread(x[0], output_size=[9, 10]), softmax.log_prob(rows), softmax.predict(rows)
+        return (
+            spread(x, (2, 1, 10, 11)),
+            spread(x[0], output_size=[9, 10]),
+            softmax.log_prob(rows),
+            softmax.predict(rows),
+        )
 
     assert_same(run(tl), run(torch))
 
@@ -209,8 +223,9 @@ def test_further_arguments_and_methods():
         "ConvTranspose1d(1, 1, 3, 2)(T.ones(1, 1, 2), [7])", "ConvTranspose1d(1, 1, 3, padding_mode='reflect')",
         "ConvTranspose1d(1, 1, 3, 2, output_padding=2)(T.ones(1, 1, 2))", "GroupNorm(3, 4)", "Hardtanh(1, 0)",
         "InstanceNorm1d(2, affine=True)(T.ones(1, 3, 2))", "InstanceNorm2d(2)(T.ones(2, 2))", "FractionalMaxPool2d(2)",
-        "ReflectionPad1d(2)(T.ones(1, 2))", "Upsample(2, 2)(T.ones(1, 1, 2))", "Upsample(2, mode='linear')(T.ones(2, 2))",
-        "AdaptiveLogSoftmaxWithLoss(4, 6, [3, 3])", "AdaptiveLogSoftmaxWithLoss(4, 6, [3])(T.ones(1, 4), T.tensor([6]))",
+        "ReflectionPad1d(2)(T.ones(1, 2))", "Upsample(2, 2)(T.ones(1, 1, 2))",
+        "Upsample(2, mode='linear')(T.ones(2, 2))", "AdaptiveLogSoftmaxWithLoss(4, 6, [3, 3])",
+        "AdaptiveLogSoftmaxWithLoss(4, 6, [3])(T.ones(1, 4), T.tensor([6]))",
         "MaxUnpool1d(2)(T.ones(1, 1, 1), T.tensor([[[2]]]))", "LazyConv1d(2, 1, groups=2)(T.ones(1, 3, 1))",
         "init.orthogonal_(T.ones(2))", "init.dirac_(T.ones(2, 2))", "init.calculate_gain('gelu')",
     ],

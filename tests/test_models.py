@@ -85,18 +85,20 @@ def mobilenet(T, dtype):
         def __init__(self, size, stride, activation):
             super().__init__()
             self.wide = unit(4, 12, activation=activation) + unit(12, 12, size, stride, 12, activation)
-            self.gate = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Conv2d(12, 12, 1), nn.Hardsigmoid(inplace=True))
+            self.gate = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Conv2d(12, 12, 1))
             self.narrow = unit(12, 4)
 
         def forward(self, x):
             wide = self.wide(x)
-            out = self.narrow(wide * self.gate(wide))
+            out = self.narrow(wide * nn.functional.relu6(self.gate(wide) + 3, inplace=True) / 6)
             if out.shape == x.shape:
                 out += x
             return out
 
     blocks = Inverted(3, 1, nn.ReLU6), nn.ChannelShuffle(2), Inverted(5, 2, nn.Hardswish)
-    model = nn.Sequential(unit(3, 4, 3, 2, 1, nn.Hardswish), *blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 5))
+    model = nn.Sequential(
+        unit(3, 4, 3, 2, 1, nn.Hardswish), *blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 5)
+    )
     model = seeded(T, model.to(dtype)).to(memory_format=T.channels_last)
     criterion = nn.CrossEntropyLoss(label_smoothing=0.1)
 
@@ -177,7 +179,9 @@ def spatial_transformer(T, dtype):
     class Model(nn.Module):
         def __init__(self):
             super().__init__()
-            self.locate = nn.Sequential(nn.Conv2d(1, 2, 3), nn.MaxPool2d(2), nn.Softsign(), nn.Flatten(), nn.Linear(18, 6))
+            self.locate = nn.Sequential(
+                nn.Conv2d(1, 2, 3), nn.MaxPool2d(2), nn.Softsign(), nn.Flatten(), nn.Linear(18, 6)
+            )
             self.read = nn.Conv1d(8, 4, 3, padding="same")
 
         def forward(self, x):

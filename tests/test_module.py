@@ -31,7 +31,8 @@ def outcome(function, *args, **kwargs):
     try:
         return repr(function(*args, **kwargs))
     except Exception as error:
-        return [kind for kind in (ValueError, TypeError, LookupError, AttributeError, RuntimeError) if isinstance(error, kind)][0]
+        kinds = ValueError, TypeError, LookupError, AttributeError, RuntimeError
+        return next(kind for kind in kinds if isinstance(error, kind))
 
 
 @as_in_pytorch
@@ -142,7 +143,7 @@ def test_subclasses_may_use_any_private_names(T, nn):
         def forward(self, x):
             return self.layer(x)
 
-    return filled(Model()).double()(T.ones(1).double()), repr(Model())
+    return filled(Model().double())(T.ones(1).double()), repr(Model())
 
 
 @as_in_pytorch
@@ -186,18 +187,30 @@ def test_containers(T, nn):
     weights = nn.ParameterList([T.ones(2), nn.Parameter(T.ones(1, 3))])
     named = nn.ParameterDict({"b": T.ones(1), "a": nn.Parameter(T.ones(2))}) | nn.ParameterDict({"c": T.ones(3)})
     modules = nn.ModuleDict([("z", layers), ("y", chain[::-1])])
-    texts = [repr(each).replace("tensorlite.", "torch.") for each in (modules, layers[1:], nn.ModuleList(), weights[::-1])]
-    refused = [outcome(chain.__mul__, 0), outcome(chain.__add__, [1]), outcome(layers.append, 1), outcome(layers.pop, 9)]
+    texts = [
+        repr(each).replace("tensorlite.", "torch.") for each in (modules, layers[1:], nn.ModuleList(), weights[::-1])
+    ]
+    refused = [
+        outcome(chain.__mul__, 0),
+        outcome(chain.__add__, [1]),
+        outcome(layers.append, 1),
+        outcome(layers.pop, 9),
+    ]
     return texts, refused, list(named.items()), list(weights.state_dict()), "a" in named, "y" in modules
 
 
 @as_in_pytorch
 def test_lazy_layers_before_their_first_call(T, nn):
-    model = nn.Sequential(nn.LazyLinear(2), nn.LazyBatchNorm1d()).double().requires_grad_(True)
+    model = nn.Sequential(nn.LazyLinear(2), nn.LazyBatchNorm1d()).double()
     weight, optimizer = model[0].weight, T.optim.SGD(model.parameters(), 0.1)
-    uses = [weight.sum, weight.t, functools.partial(nn.init.normal_, weight), functools.partial(T.mul, T.ones(1), weight)]
+    uses = [
+        weight.sum,
+        weight.t,
+        functools.partial(nn.init.normal_, weight),
+        functools.partial(T.mul, T.ones(1), weight),
+    ]
     results = [outcome(use) for use in uses], repr(weight), weight.data.normal_().shape
-    model.load_state_dict(filled(nn.Sequential(nn.Linear(3, 2), nn.BatchNorm1d(2))).state_dict())
+    model.load_state_dict(filled(nn.Sequential(nn.Linear(3, 2), nn.BatchNorm1d(2)).double()).state_dict())
     model(T.arange(12.0).double().view(4, 3).cos()).sin().sum().backward()
     optimizer.step()
     return results, repr(model[0]), weight, type(weight) is nn.Parameter, len(model[0]._forward_pre_hooks)

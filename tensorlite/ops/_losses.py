@@ -16,8 +16,10 @@ from ._indexing import GATHER, along_dim, bounds
 def chosen_reduction(size_average: bool | None, reduce: bool | None, reduction: str) -> str:
     """``size_average`` and ``reduce`` are PyTorch's older way to say ``reduction``, and win over it."""
     if size_average is None and reduce is None:
-        return reduction
-    return "none" if reduce is False else "sum" if size_average is False else "mean"
+        return "mean" if reduction == "elementwise_mean" else reduction
+    if reduce is not None and not reduce:
+        return "none"
+    return "mean" if size_average is None or size_average else "sum"
 
 
 def reduced(op: str, losses: Tensor, reduction: str, count: Tensor | int | None = None) -> Tensor:

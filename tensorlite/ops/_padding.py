@@ -59,6 +59,8 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: Number
     x = _trimmed(input, *crops) if crops_first else input
     fill = value.item() if hasattr(value, "item") else value or 0  # type: ignore[union-attr]
     x = _pad(x, before=_positive(before, 1), after=_positive(after, 1), mode=mode, value=fill)
+    if mode == "circular":
+        return x.contiguous()
     return x if crops_first or min(amounts, default=0) >= 0 else _trimmed(x, *crops).clone()
 
 

@@ -121,6 +121,7 @@ def _maximum(input: Tensor, spans: tuple[Spans, ...], return_indices: bool) -> A
 @in_float32
 def _average(input: Tensor, spans: tuple[Spans, ...], counts: Sequence[Shape]) -> Tensor:
     totals = batched(len(spans), lambda x: _sum_pool(x, spans=spans), input)
+    totals = totals.contiguous() if len(spans) == 3 else totals  # PyTorch's are never channels-last
     return totals.div(
         _for_each_window(input, counts), rounding_mode=None if input._dtype.is_floating_point else "trunc"
     )

@@ -142,7 +142,9 @@ CASES = [
     ),
     row("conv_transpose2d", [], errors=[[(1, 3, 4, 4), (2, 2, 3, 3)], [(1, 2, 4, 4), (2, 3, 3, 3), (2,)]]),
     row("bilinear", [[(2, 3), (2, 4), (5, 3, 4), (5,)], [(3,), (4,), (1, 3, 4)]], errors=[[(3,), (3,), (1, 3, 4)]]),
-    Case("conv_tbc", lambda T, *xs: F(T).conv_tbc(*(x.contiguous() for x in xs), 1), [[(5, 2, 3), (2, 3, 4), (4,)]], FULL),
+    Case(
+        "conv_tbc", lambda T, *xs: F(T).conv_tbc(*(x.contiguous() for x in xs), 1), [[(5, 2, 3), (2, 3, 4), (4,)]], FULL
+    ),
     # Resizing
     *(
         row("interpolate", IMAGES[:1], mode=mode, **size, **options)
@@ -175,7 +177,11 @@ CASES = [
     *(
         row("pad", [[shape], [(0, *shape[1:])]], amounts, mode, dtypes=(*FULL, "int64", "complex128"))
         for mode in ("constant", "reflect", "replicate", "circular")
-        for shape, amounts in [((2, 2, 4), (3, 3)), ((1, 2, 4, 5), (2, -1, 0, 3)), ((1, 2, 2, 3, 2), (1, 0, 2, 1, 1, 1))]
+        for shape, amounts in [
+            ((2, 2, 4), (3, 3)),
+            ((1, 2, 4, 5), (2, -1, 0, 3)),
+            ((1, 2, 2, 3, 2), (1, 0, 2, 1, 1, 1)),
+        ]
     ),
     row("pad", [[(2, 0)], [(3, 2)]], (1, 2, -1, 0), value=-inf, dtypes=FLOATS),
     row("unfold", [[(2, 3, 5, 6)], [(2, 5, 4)]], (2, 3), (2, 1), 1, (1, 2), errors=[[(1, 1, 0, 4)]]),

@@ -28,9 +28,9 @@ def _windows(backend: Backend, x: Array, spans: Spans, dim: int) -> tuple[Array,
 
     A short window is filled up by repeating its last element.
     """
-    starts = np.array(spans.starts)[:, None]
-    lengths = -((starts - np.array(spans.stops)[:, None]) // spans.step)
-    places = np.arange(max(lengths.max(), 1))
+    starts = np.array(spans.starts, np.int64)[:, None]
+    lengths = -((starts - np.array(spans.stops, np.int64)[:, None]) // spans.step)
+    places = np.arange(lengths.max(initial=1))
     sources = np.clip(starts + np.minimum(places, lengths - 1) * spans.step, 0, x.shape[dim] - 1)
     taken = backend.xp.take(x, memory.from_host(backend, sources.ravel()), axis=dim)
     aligned = sources.shape + (1,) * (x.ndim - dim - 1)

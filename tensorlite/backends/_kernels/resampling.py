@@ -19,7 +19,7 @@ class Resize(NamedTuple):
 
     size: int
     outputs: int
-    filter: str  # "nearest", "nearest-exact", "linear", "cubic" or "lanczos"
+    filter: str  # "nearest", "nearest-exact", "nearest-rounded", "linear", "cubic" or "lanczos"
     step: float  # the distance between outputs, in inputs
     align_corners: bool
     antialias: bool
@@ -44,9 +44,10 @@ def _filter(name: str, distance: np.ndarray, sharpness: float) -> np.ndarray:
 def _forward_taps(resize: Resize) -> Taps:
     size, name, real = resize.size, resize.filter, np.dtype(resize.precision).type
     step, outputs = real(resize.step), np.arange(resize.outputs, dtype=real)
-    if name.startswith("nearest"):
-        places = step * (outputs if name == "nearest" else outputs + 0.5)
-        return np.minimum(places.astype(np.float32).astype(np.int64), size - 1)[None], None
+    places = step * outputs if resize.align_corners else (np.float64(step) * (outputs + 0.5) - 0.5).astype(real)
+    if name.startswith("nearest"):  # the last two differ only in how they round
+        found = {"nearest": step * outputs, "nearest-exact": step * (outputs + 0.5), "nearest-rounded": places + 0.5}
+        return np.minimum(found[name].astype(np.float32).astype(np.int64), size - 1)[None], None
     radius = {"linear": 1, "cubic": 2, "lanczos": 3}[name]
     if resize.antialias:  # the filter widens with the step, and is cut off at the image's edges
         centres, widening = step * (outputs + 0.5), max(step, real(1))
@@ -56,7 +57,6 @@ def _forward_taps(resize: Resize) -> Taps:
         weights = _filter(name, np.abs(sources + 0.5 - centres) / widening, -0.5) * (sources < stop)
         totals = weights.sum(0)
         return np.where(sources < stop, sources, size), weights / np.where(totals == 0, 1, totals)
-    places = step * outputs if resize.align_corners else (np.float64(step) * (outputs + 0.5) - 0.5).astype(real)
     places = np.maximum(places, 0) if name == "linear" else places
     sources = np.floor(places).astype(np.int64) + np.arange(1 - radius, radius + 1)[:, None]
     return np.clip(sources, 0, size - 1), _filter(name, np.abs(sources - places), -0.75)

@@ -87,14 +87,18 @@ def interpolate(
     check_kind(op, input._dtype, "uf" if pixels else "f")
     if not shape[0]:
         return input.reshape(shape).clone()
-    # PyTorch picks the nearest pixels of a small result in float32, and at whole ratios it ignores the scale.
-    small = mode == "nearest" and len(image) > 1 and sum(counts) <= 128
-    precision = "float64" if input._dtype is _dtypes.float64 and not (small or mode == "nearest-exact") else "float32"
+    # For a small or channels-last image, PyTorch finds the nearest pixels in float32, and goes by the sizes and not
+    # the scale where they stay or double.
+    channels_last = input.ndim > 3 and shape[1] > 3 and input.movedim(1, -1).is_contiguous()
+    rough = copies and (channels_last or (len(image) == 2 and sum(counts) <= 128))
+    by_size = rough and mode == "nearest"
+    filter = "nearest-rounded" if filter == "nearest-exact" and not rough else filter
+    precision = "float64" if input._dtype is _dtypes.float64 and not rough else "float32"
     x = input
     for dim, length, count, scale in reversed([*zip(range(2, input.ndim), image, counts, scales)]):
-        if count == length and (antialias or filter == "linear" or scale in (None, 1) or small):
+        if count == length and (antialias or filter == "linear" or scale in (None, 1) or by_size):
             continue
-        step = length / count if scale is None or (small and count == 2 * length) else 1 / scale
+        step = length / count if scale is None or (by_size and count == 2 * length) else 1 / scale
         if align_corners:
             step = (length - 1) / (count - 1) if count > 1 else 0.0
         resize = Resize(length, count, filter, step, bool(align_corners), bool(antialias), precision)

@@ -33,7 +33,7 @@ def _difference(op: str, input: Tensor, target: Tensor, weight: Tensor | None = 
         warnings.warn(f"{op}: the target {target._shape} is broadcast against the input {input._shape}", stacklevel=5)
     if weight is not None and weight._shape != input._shape:
         raise ValueError(f"{op}: the weight must have the input's shape, {input._shape}, got {weight._shape}")
-    difference = input - target
+    difference = input - (target.to(input._dtype) if target._dtype._kind == "b" else target)
     check_kind(op, difference._dtype, "fc")
     return difference
 
@@ -86,7 +86,7 @@ def huber_loss(
     """Return half the squared error up to an error of ``delta``, and its tangent beyond."""
     if not delta > 0:
         raise RuntimeError(f"huber_loss: delta must be positive, got {delta}")
-    losses = _huber(_difference("huber_loss", input, target, weight), delta=float(delta))
+    losses = _huber(_difference("huber_loss", input, target, weight), delta=float(delta)).to(input._dtype)
     return reduced("huber_loss", losses if weight is None else losses * weight, reduction)
 
 

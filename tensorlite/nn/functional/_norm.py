@@ -151,7 +151,7 @@ def instance_norm(
     if math.prod(input._shape[2:]) == 1:
         raise ValueError(f"instance_norm: needs more than 1 spatial element when training, got shape {input._shape}")
     _norm.in_working_precision("instance_norm", input, running_mean=running_mean, running_var=running_var)
-    output = group_norm(input, input._shape[1] or 1, weight, bias, eps)
+    output = group_norm(input.contiguous(), input._shape[1] or 1, weight, bias, eps)
     with no_grad():
         for running, statistic in ((running_mean, Tensor.mean), (running_var, Tensor.var)):
             if running is not None and input.numel():
