@@ -123,6 +123,22 @@ def test_a_copied_layer_gives_the_same_output(text):
         assert output.equal(wanted)
 
 
+@pytest.mark.parametrize("text", [text for text, specs in LAYERS.items() if specs[0] is IMAGE])
+def test_channels_last_images(text, backend):
+    def run(T):
+        layer, (x,) = build(T, text).float(), draw(T, [IMAGE], 0, "float32")
+        layer(x.detach().clone())
+        for param in layer.parameters():
+            T.nn.init.constant_(param, 0.3)
+        output = layer(x.contiguous(memory_format=T.channels_last))
+        output = output[0] if isinstance(output, tuple) else output
+        return output, T.autograd.grad(output.sin().sum(), x)
+
+    ours, theirs = run(tl), run(torch)
+    assert_same(ours, theirs)
+    assert ours[0].is_contiguous() >= theirs[0].is_contiguous()  # or a view() would fail
+
+
 def test_the_table_has_every_layer():
     elsewhere = ("container", "module", "rnn", "sparse", "transformer", "_attention", "data_parallel", "parameter")
     classes = {name for name, cls in vars(tl.nn).items() if isinstance(cls, type) and hasattr(torch.nn, name)}

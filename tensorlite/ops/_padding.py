@@ -57,7 +57,7 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: Number
     _shapes.as_shape("pad", tuple(map(sum, zip(input._shape, before, after))))
     crops = _positive(before, -1), _positive(after, -1)
     x = _trimmed(input, *crops) if crops_first else input
-    fill = value.item() if hasattr(value, "item") else value or 0  # type: ignore[union-attr]
+    fill = input.new_full((), value).item() if value else 0  # which refuses a value that does not fit
     x = _pad(x, before=_positive(before, 1), after=_positive(after, 1), mode=mode, value=fill)
     if mode == "circular":
         return x.contiguous()

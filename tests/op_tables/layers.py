@@ -3,7 +3,7 @@
 from math import inf
 
 import numpy as np
-from op_table import FLOATS, NANS, SPECIAL, TIES, A, Case, F
+from op_table import FLOATS, MASK, NANS, SPECIAL, TIES, A, Case, F
 
 FULL = FLOATS[:2]
 FINITE = SPECIAL[3:]
@@ -75,6 +75,18 @@ def with_running_statistics(T, x, weight, bias, mean, variance):
     mean, variance = mean.detach().clone(), variance.detach().clone()
     trained = F(T).instance_norm(x, mean, variance, weight, bias, momentum=0.3)
     return trained, F(T).instance_norm(x, mean, variance, weight, bias, False), mean, variance
+
+
+def nearest_pixels(T, x):
+    """Which pixel is nearest can hang on rounding, which differs with PyTorch's choice of kernel."""
+    sizes = [{"size": size} for size in (55, 82, 130)] + [{"scale_factor": scale} for scale in (1.1, 2.05, 2.3, 41.3)]
+    images = x[0], x, x.contiguous(memory_format=T.channels_last), x[0].double().repeat(1, 1, 60)
+    return [
+        F(T).interpolate(each, mode=mode, **size).contiguous()
+        for each in images
+        for mode in ("nearest", "nearest-exact")
+        for size in sizes
+    ]
 
 
 def ctc(targets, *lengths, **options):
@@ -160,6 +172,7 @@ CASES = [
             ("bicubic", {"antialias": True}),
         ]
     ),
+    Case("interpolate at every size", nearest_pixels, [[(1, 4, 2, 4)]], FULL[:1]),
     row("interpolate", IMAGES, 1, mode="bicubic", align_corners=True),
     row("interpolate", [[(1, 2, 7)]], None, 1.3, "linear", recompute_scale_factor=True, dtypes=FLOATS),
     row("interpolate", [[(1, 2, 2, 3, 2)]], (3, 2, 5), mode="trilinear", errors=[[(1, 2, 2, 3)], [(1, 1, 0, 2, 2)]]),
@@ -184,12 +197,14 @@ CASES = [
         ]
     ),
     row("pad", [[(2, 0)], [(3, 2)]], (1, 2, -1, 0), value=-inf, dtypes=FLOATS),
+    Case("pad too large", lambda T, x: F(T).pad(x.byte(), (1, 1), value=300), [], errors=[[(2,)]]),
     row("unfold", [[(2, 3, 5, 6)], [(2, 5, 4)]], (2, 3), (2, 1), 1, (1, 2), errors=[[(1, 1, 0, 4)]]),
     row("fold", [[(2, 8, 12)], [(4, 12)]], (3, 4), 2, 1, 1, (1, 2), errors=[[(1, 7, 12)], [(1, 4, 11)]]),
     row("pixel_shuffle", [[(2, 8, 2, 3)], [(4, 1, 1)]], 2, errors=[[(1, 3, 2, 2)]]),
     row("pixel_unshuffle", [[(2, 2, 4, 6)]], 2, errors=[[(1, 3, 2, 3)]]),
     row("channel_shuffle", [[(2, 6, 2)]], 3, errors=[[(2, 4, 2)]]),
     # Pooling
+    row("adaptive_avg_pool2d", IMAGES[:1], (0, 2), dtypes=FULL[:1]),
     row("lp_pool1d", [[(2, 3, 7)]], 2, 3, 2, True),
     row("lp_pool2d", IMAGES[:1], 1.5, (2, 3), domain=(0.1, 2)),
     row("lp_pool3d", [[(2, 2, 3, 4)]], inf, 2),
@@ -214,6 +229,8 @@ CASES = [
     once(row("pdist", [[(4, 3)]], 1.5)),
     # Losses
     loss("mse_loss", [[(3, 4)] * 3], tensors=("weight",)),
+    row("mse_loss", [[(3, 4), MASK]], size_average=0, dtypes=FULL[:1]),
+    row("l1_loss", PAIRS, reduce=0),
     loss("huber_loss", PAIRS, FLOATS, delta=0.7),
     loss("smooth_l1_loss", PAIRS, beta=0.7),
     loss("smooth_l1_loss", PAIRS, beta=0.0),

@@ -176,7 +176,7 @@ def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tenso
 @checked
 def logsigmoid(input: Tensor) -> Tensor:
     """Return ``log(sigmoid(input))``, without overflow."""
-    return _softplus(input, beta=-1.0, threshold=float("inf"))
+    return _softplus(input, beta=-1.0, threshold=float("inf")).contiguous()
 
 
 @in_float32
@@ -224,7 +224,7 @@ def rrelu(
     if not training:
         return leaky_relu(input, (lower + upper) / 2, inplace)
     slopes = input.new_empty(input._shape).uniform_(lower, upper, generator=generator)
-    return applied("rrelu", lambda x: where(x > 0, x, x * slopes), inplace, input)
+    return applied("rrelu", lambda x: where(x > 0, x, x * slopes).contiguous(), inplace, input)
 
 
 @checked
