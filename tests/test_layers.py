@@ -169,7 +169,7 @@ def assert_same_distribution(ours, theirs):
     [
         ("uniform_", (-1, 3)), ("normal_", (1, 3)), ("trunc_normal_", (1, 2, 0, 5)), ("constant_", (3,)),
         ("xavier_uniform_", (2,)), ("xavier_normal_", ()), ("kaiming_uniform_", (2,)), ("orthogonal_", (3,)),
-        ("kaiming_normal_", (0, "fan_out", "tanh")),
+        ("kaiming_normal_", (0, "fan_out", "tanh")), ("trunc_normal_", (0, 1, 1, 9)), ("trunc_normal_", (0, 0.02)),
     ],
 )  # fmt: skip
 def test_initializers_have_pytorchs_distribution(name, args):

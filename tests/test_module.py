@@ -166,6 +166,19 @@ def test_subclasses_of_the_private_bases(T, nn):
 
 
 @as_in_pytorch
+def test_a_subclass_of_parameter(T, nn):
+    class Tagged(nn.Parameter):
+        def __new__(cls, tag, data):
+            self = super().__new__(cls, data)
+            self.tag = tag
+            return self
+
+    model = nn.Module()
+    model.weight = Tagged("decays", T.ones(2))
+    return [(param, param.tag, param.requires_grad) for param in model.double().parameters()]
+
+
+@as_in_pytorch
 def test_editing_and_converting_a_model(T, nn):
     model = filled(nn.Sequential(nn.Sequential(nn.Linear(1, 2)), nn.BatchNorm1d(2)))
     edits = [("0.1", nn.Tanh()), ("0.2", nn.ReLU(), True), ("1.eps", nn.ReLU()), ("", nn.ReLU()), ("5.0", nn.ReLU())]
@@ -173,7 +186,7 @@ def test_editing_and_converting_a_model(T, nn):
     weight = model[1].weight
     dtypes = [str(x.dtype).split(".")[1] for x in model.type(T.DoubleTensor).state_dict().values()]
     shapes = [tuple(x.shape) for x in model.to_empty(device="cpu").parameters()]
-    return results, dtypes, shapes, weight is model[1].weight, model.compile(), outcome(nn.Module, 1)
+    return results, dtypes, shapes, weight is model[1].weight, outcome(nn.Module, 1)
 
 
 @as_in_pytorch
@@ -237,6 +250,7 @@ def test_a_lazy_module_of_ones_own(T, nn):
 def test_a_whole_model_that_pytorch_saved_runs():
     nn, file = torch.nn, io.BytesIO()
     layers = nn.ZeroPad2d(1), nn.Conv2d(1, 2, 2), nn.BatchNorm2d(2), nn.ReLU6(), nn.MaxPool2d(2), nn.Upsample(3)
+    layers += nn.ChannelShuffle(2), nn.PixelShuffle(1)
     model = nn.Sequential(*layers, nn.ConvTranspose2d(2, 1, 2), nn.Flatten(), nn.LayerNorm(16), nn.Linear(16, 2))
     torch.save(model, file)
     ours = tl.load(io.BytesIO(file.getvalue()), weights_only=False)

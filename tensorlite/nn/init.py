@@ -49,6 +49,16 @@ def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Gene
     return tensor.normal_(mean, std, generator=generator)
 
 
+def _draw_between(out: Tensor, low: float, high: float, generator: Generator | None) -> Tensor:
+    """One round of rejection sampling from the standard normal within limits. Returns which draws are rejected."""
+    if low < 0 < high and high - low > 2:
+        return (out.normal_(generator=generator) < low) | (out > high)
+    peak = min(max(low, 0), high)
+    reach = math.hypot(peak, 8)  # further out, the density is below e**-32 of its peak
+    out.uniform_(max(low, -reach), min(high, reach), generator=generator)
+    return out.new_empty(len(out)).uniform_(generator=generator) > ((peak - out) * (peak + out) / 2).exp()
+
+
 @no_grad()
 def trunc_normal_(
     tensor: Tensor,
@@ -61,17 +71,13 @@ def trunc_normal_(
     """Sample from a normal distribution cut off at ``a`` and ``b``."""
     if not (a < b and std > 0):
         raise ValueError(f"trunc_normal_: needs a < b and std > 0, got a={a}, b={b} and std={std}")
-    # Rejection sampling, from the part of [a, b] where the density is above e**-32 of its peak.
     low, high = (a - mean) / std, (b - mean) / std
-    peak = min(max(low, 0), high)
-    reach = math.hypot(peak, 8)
-    work = tensor.new_zeros(tensor.numel()).float() if tensor.dtype.itemsize < 4 else tensor.new_zeros(tensor.numel())
-    missing = (work == 0).nonzero()[:, 0]
-    while count := len(missing):
-        tried = work.new_empty(count).uniform_(max(low, -reach), min(high, reach), generator=generator)
+    work = tensor.new_zeros(tensor.numel(), dtype=promote_types(tensor.dtype, float32))
+    missing = _draw_between(work, low, high, generator).nonzero()[:, 0]
+    while len(missing):
+        rejected = _draw_between(tried := work.new_empty(len(missing)), low, high, generator)
         work[missing] = tried
-        chance = ((peak - tried) * (peak + tried) / 2).exp()
-        missing = missing[work.new_empty(count).uniform_(generator=generator) > chance]
+        missing = missing[rejected]
     return tensor.copy_((work * std + mean).clamp(a, b).view(tensor.shape))
 
 

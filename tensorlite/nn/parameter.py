@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from .._api import empty
 from .._core.tensor import Tensor
@@ -27,9 +27,13 @@ class Parameter(Tensor):
 
     __slots__ = ()
 
-    def __init__(self, data: Tensor | None = None, requires_grad: bool = True) -> None:
-        _share(self, data)
+    def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Self:
+        _share(self := object.__new__(cls), data)
         self.requires_grad = bool(requires_grad)
+        return self
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        """Subclasses take arguments of their own in ``__new__``, as they must in PyTorch."""
 
     def __repr__(self) -> str:
         return "Parameter containing:\n" + super().__repr__()
@@ -54,6 +58,9 @@ class UninitializedTensorMixin:
 
     __slots__ = ()
     cls_to_become: ClassVar[type]
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        return object.__new__(cls)
 
     def _start(self: Any, requires_grad: bool, device: Any, dtype: DType | None) -> None:
         with _unguarded(self):

@@ -47,17 +47,17 @@ def _overrides(module: Stateful, method: str) -> bool:
 
 
 @no_grad()
-def _load_tensor(module: Stateful, name: str, own: Any, value: Any, assign: bool) -> str | None:
+def _load_tensor(module: Stateful, prefix: str, name: str, own: Any, value: Any, assign: bool) -> str | None:
     """Return what is wrong with ``value``, or else load it."""
     if not isinstance(value, Tensor):
-        return f"{{}} must be a Tensor, got {type(value).__name__}."
+        return f"{prefix}{name} must be a Tensor, got {type(value).__name__}."
     if is_lazy(value):
-        return None if is_lazy(own) else "{} is uninitialized in the checkpoint."
+        return None if is_lazy(own) else f"{prefix}{name} is uninitialized in the checkpoint."
     if is_lazy(own):
         own.materialize(value.shape)
     value = value[0] if value._shape == (1,) and not own._shape else value  # from before there were 0-d tensors
     if value._shape != own._shape:
-        return f"size mismatch for {{}}: the checkpoint has {value.shape}, and the model {own.shape}."
+        return f"size mismatch for {prefix}{name}: the checkpoint has {value.shape}, and the model {own.shape}."
     if not assign:
         own.copy_(value)
     elif isinstance(own, Parameter):
@@ -132,8 +132,8 @@ class Stateful:
                 missing_keys += [key] if strict else []
             elif x is None:
                 self.set_extra_state(state_dict[key])
-            elif problem := _load_tensor(self, name, x, state_dict[key], assign):
-                error_msgs.append(problem.format(key))
+            elif problem := _load_tensor(self, prefix, name, x, state_dict[key], assign):
+                error_msgs.append(problem)
         for key in state_dict if strict else ():
             name, nested, _ = key.removeprefix(prefix).partition(".")
             if key.startswith(prefix) and name not in (self._modules if nested else own):
