@@ -17,7 +17,7 @@ import numpy as np
 from ... import _dtypes
 from ..._shapes import Shape
 from .._backend import Array, Backend
-from .._kernels import Window
+from .._kernels import Window, activations, sample_norm
 from .._numpy import KERNELS
 from . import buffers
 from .threads import COMPILING
@@ -34,7 +34,8 @@ _LEAST_WINOGRAD = 1 << 24  # smaller convolutions gain little, and stay exact on
 @functools.cache
 def _compiled(module: str, name: str) -> Callable[..., Any]:
     with COMPILING:
-        return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+        names = vars(importlib.import_module(f"{__name__}.{module}"))
+    return names.get("KERNELS", names)[name]
 
 
 def _gate_by_size(module: str, *names: str) -> None:
@@ -49,9 +50,16 @@ def _gate_by_size(module: str, *names: str) -> None:
         add(name)
 
 
+def _with_gradients(*names: str) -> list[str]:
+    return [name + suffix for name in names for suffix in ("", "_grad")]
+
+
 _gate_by_size("copying", "assign")
-_gate_by_size("maps", "add", "subtract", "multiply", "divide", "relu", "relu_grad", "dropout")
-_gate_by_size("norm", "sum", "batch_moments", "batch_norm", "batch_norm_grad")
+_ACTIVATIONS = "relu", "sigmoid", "tanh", "silu", "gelu", "gelu_tanh", "leaky_relu", "hardtanh", "hardswish"
+_gate_by_size("maps", "add", "subtract", "multiply", "divide", *_with_gradients(*_ACTIVATIONS))
+_gate_by_size("dropout", "dropout")
+_gate_by_size("norm", "sum", "batch_moments", *_with_gradients("batch_norm", "group_norm"))
+_gate_by_size("rows", *_with_gradients("softmax", "log_softmax", "layer_norm"))
 _gate_by_size("pooling", "max_pool", "max_pool_grad", "sum_pool")
 _gate_by_size("optim", "sgd_step", "adam_step")
 

@@ -12,7 +12,8 @@ from ..._shapes import Order, Shape, channels_last_order, inverse, memory_order
 from .. import _host
 from .._backend import Array
 from . import buffers
-from .compiler import Floats, Int64s, inline
+from .compiler import Floats, Int64s
+from .frontend import inline
 from .pool import parallel
 from .simd import advanced, lanes, load, store, transpose_tile
 
@@ -41,7 +42,7 @@ def items_for(count: int, size: int = ITEM) -> int:
 
 
 @inline
-def _locate(number: int, outer: Int64s, dims: int) -> tuple[int, int]:
+def locate(number: int, outer: Int64s, dims: int) -> tuple[int, int]:
     """The target and source offsets of an index into ``outer``, whose rows are (size, target step, source step)."""
     target = source = 0
     for dim in range(dims):
@@ -52,13 +53,24 @@ def _locate(number: int, outer: Int64s, dims: int) -> tuple[int, int]:
     return target, source
 
 
-@parallel
-def _copy_runs(item: int, target: Floats, source: Floats, outer: Int64s, dims: int, length: int, runs: int) -> None:
+def run_items(length: int, runs: int) -> int:
+    """How many items cover runs of memory: an item is several short runs, or a piece of a long one."""
+    return items_for(length) * items_for(runs, max(ITEM // length, 1))
+
+
+@inline
+def runs_of(item: int, length: int, runs: int) -> tuple[int, int, int, int]:
+    """The range of runs that an item covers, and the range within each."""
     pieces, group = blocks(length, ITEM), max(ITEM // length, 1)
     start, first = item % pieces * ITEM, item // pieces * group
-    stop = min(start + ITEM, length)
-    for run in range(first, min(first + group, runs)):
-        to, at = _locate(run, outer, dims)
+    return first, min(first + group, runs), start, min(start + ITEM, length)
+
+
+@parallel
+def _copy_runs(item: int, target: Floats, source: Floats, outer: Int64s, dims: int, length: int, runs: int) -> None:
+    first, last, start, stop = runs_of(item, length, runs)
+    for run in range(first, last):
+        to, at = locate(run, outer, dims)
         for i in range(start, stop, lanes(target)):
             store(target, to + i, stop - i, load(source, at + i, stop - i))
 
@@ -77,7 +89,7 @@ def _transpose(
 ) -> None:
     across, down = blocks(columns, _TILE), blocks(rows, _TILE)
     left, top = item % across * _TILE, item // across % down * _TILE
-    to, at = _locate(item // (across * down), outer, dims)
+    to, at = locate(item // (across * down), outer, dims)
     for j in range(left, min(left + _TILE, columns), lanes(target)):
         for i in range(top, min(top + _TILE, rows), lanes(target)):
             transpose_tile(
@@ -131,9 +143,7 @@ def copy_into(target: Array, source: Array) -> Array:
     outer, rows, columns, tables = plan
     if tables is None:
         runs = target.size // rows
-        _copy_runs(
-            items_for(rows) * items_for(runs, max(ITEM // rows, 1)), target, source, outer, len(outer), rows, runs
-        )
+        _copy_runs(run_items(rows, runs), target, source, outer, len(outer), rows, runs)
     else:
         items = target.size // (rows * columns) * items_for(rows, _TILE) * items_for(columns, _TILE)
         _transpose(items, target, source, outer, len(outer), offsets(*tables[0]), rows, offsets(*tables[1]), columns)

@@ -1,101 +1,133 @@
-"""Elementwise maps. They pass on the layout of their operands."""
+"""Elementwise maps. They broadcast, take slices as they are, and pass on the layout of their operands."""
 
 from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from ..._shapes import Shape, memory_order
 from .._backend import Array
-from .._kernels import Key
-from .._kernels.random import HASH_MULTIPLIERS, hash_salts, keep_threshold
-from . import buffers
+from .._kernels.activations import GELU_CUBIC, GELU_LINEAR
 from .compiler import Floats, Int64s
-from .copying import ITEM, channels_last, channels_second, dense, dense_order, empty_in, items_for
+from .copying import copy_into, empty_in, locate, run_items, runs_of, steps
+from .frontend import inline
 from .pool import parallel
-from .simd import lane_numbers, lanes, load, splat, store, where, zeros
+from .simd import fma, lanes, load, splat, store, where, zeros
+from .transcendental import normal_cdf_and_density, sigmoid, tanh
 
-_ADD, _SUBTRACT, _MULTIPLY, _DIVIDE, _RELU_GRAD = range(5)
-
-
-@parallel
-def _binary(item: int, out: Floats, a: Floats, b: Floats, b_is_scalar: int, count: int, op: int) -> None:
-    stop = min((item + 1) * ITEM, count)
-    for at in range(item * ITEM, stop, lanes(out)):
-        x = load(a, at, stop - at)
-        y = splat(b[0], x) if b_is_scalar else load(b, at, stop - at)
-        if op == _ADD:
-            result = x + y
-        elif op == _SUBTRACT:
-            result = x - y
-        elif op == _MULTIPLY:
-            result = x * y
-        elif op == _DIVIDE:
-            result = x / y
-        else:
-            result = where(y <= 0, 0, x)
-        store(out, at, stop - at, result)
+_SHORTEST_RUN = 4
 
 
-def _map(op: int, a: Array, b: Array) -> Any:
-    if b.shape not in (a.shape, ()) or b.dtype != a.dtype:
-        return NotImplemented
-    # Of two layouts, prefer the one that is not row-major: a kernel chose it, and the next will want it again.
-    order = dense_order(b if b.ndim and a.flags.c_contiguous else a) or dense_order(b if b.ndim else a)
-    if order is None:
-        return NotImplemented
-    out = empty_in(order, a.shape, a.dtype)
-    a, b = dense(a.transpose(order)), dense(b.transpose(order)) if b.ndim else np.asarray(b)
-    _binary(items_for(a.size), out, a, b, not b.ndim, a.size, op)
-    return out
+@functools.lru_cache(512)
+def _plan(shape: Shape, a: Shape, b: Shape) -> tuple[Any, ...]:
+    """For operands with these steps: the result's order, the outer dimensions, and the innermost run."""
+    # Of two layouts, prefer a whole one that is not row-major: a kernel chose it, and the next will want it again.
+    row_major, dims = tuple(range(len(shape))), [dim for dim, size in enumerate(shape) if size > 1]
+    whole = [each for each in (a, b) if all(each[dim] for dim in dims)]
+    orders = [order for order in map(memory_order, whole) if [dim for dim in order if dim in dims] != dims]
+    order = orders[0] if orders else row_major
+    merged: list[Shape] = [(1, 0, 0)]
+    for size, *moves in ((shape[dim], a[dim], b[dim]) for dim in order if dim in dims):
+        outer, *outer_moves = merged[-1]
+        if outer == 1 or outer_moves == [size * move for move in moves]:
+            size *= merged.pop()[0]
+        merged.append((size, *moves))
+    return order, np.array(merged[-2::-1], np.int64), *merged[-1]
 
 
-add = functools.partial(_map, _ADD)
-subtract = functools.partial(_map, _SUBTRACT)
-multiply = functools.partial(_map, _MULTIPLY)
-divide = functools.partial(_map, _DIVIDE)
-relu_grad = functools.partial(_map, _RELU_GRAD)
+def _broadcast_steps(x: Array, ndim: int) -> Shape:
+    return (0,) * (ndim - x.ndim) + tuple([step if size > 1 else 0 for size, step in zip(x.shape, steps(x))])
 
 
-def relu(x: Array) -> Any:
-    return relu_grad(x, x)
+def _map(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Make a kernel of ``function(a, b, p, q)``: one or two operands as vectors, and up to two options."""
+    apply, names = inline(function), function.__code__.co_varnames
+
+    def body(
+        item: int, out: Floats, a: Floats, b: Floats, outer: Int64s, dims: int, length: int, runs: int,
+        a_step: int, b_step: int, p: float, q: float,
+    ) -> None:  # fmt: skip
+        first, last, start, stop = runs_of(item, length, runs)
+        for run in range(first, last):
+            a_at, b_at = locate(run, outer, dims)
+            for i in range(start, stop, lanes(out)):
+                x = load(a, a_at + i, stop - i) if a_step else splat(a[a_at], zeros(out))
+                y = load(b, b_at + i, stop - i) if b_step else splat(b[b_at], x)
+                store(out, run * length + i, stop - i, apply(x, y, p, q))
+
+    body.__name__ = name
+    compiled = parallel(body)
+
+    def kernel(a: Array, b: Array = None, **options: float) -> Any:
+        b = a if b is None else np.asarray(b)
+        if b.dtype != a.dtype:
+            return NotImplemented
+        shape = a.shape if b.shape in (a.shape, ()) else np.broadcast_shapes(a.shape, b.shape)
+        order, outer, length, a_step, b_step = _plan(shape, *[_broadcast_steps(x, len(shape)) for x in (a, b)])
+        if 0 in shape or (length < _SHORTEST_RUN and len(outer)):
+            return NotImplemented
+        out = empty_in(order, shape, a.dtype)
+        if {a_step, b_step} - {0, 1}:  # lay an operand that runs another way out like the result
+            odd = b if a_step in (0, 1) else a
+            if odd.shape != shape:
+                return NotImplemented
+            copy_into(out, odd)
+            return kernel(*[out if x is odd else x for x in (a, b)], **options)
+        runs, (p, q, *_) = math.prod(shape) // length, (*[options[each] for each in names if each in options], 0, 0)
+        compiled(run_items(length, runs), out, a, b, outer, len(outer), length, runs, a_step, b_step, p, q)
+        return out
+
+    return kernel
 
 
-@parallel
-def _dropout(
-    item: int, out: Floats, x: Floats, keys: Int64s, threshold: int, scale: float, places: int, channels: int, rows: int
-) -> None:
-    """``x`` is (batch, place, channel), and an element's row-major position is that in (batch, channel, place)."""
-    pieces, group = (channels + ITEM - 1) // ITEM, max(ITEM // channels, 1)
-    start, first = item % pieces * ITEM, item // pieces * group
-    stop = min(start + ITEM, channels)
-    for row in range(first, min(first + group, rows)):
-        position = row // places * places * channels + row % places
-        for channel in range(start, stop, lanes(x)):
-            value = load(x, row * channels + channel, stop - channel)
-            bits = (lane_numbers(value) + channel) * places + position
-            for turn in range(_ROUNDS):
-                bits = (bits + keys[turn]) * keys[_ROUNDS + turn]
-                bits = bits ^ (bits >> 15)
-            store(out, row * channels + channel, stop - channel, value * where(bits >> 8 >= threshold, scale, zeros(x)))
+# A gradient kernel takes the gradient, and then the input x or the output y.
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "add": lambda a, b, p, q: a + b,
+    "subtract": lambda a, b, p, q: a - b,
+    "multiply": lambda a, b, p, q: a * b,
+    "divide": lambda a, b, p, q: a / b,
+    "relu": lambda x, _, p, q: where(x <= 0, 0, x),
+    "relu_grad": lambda grad, y, p, q: where(y <= 0, 0, grad),
+    "sigmoid": lambda x, _, p, q: sigmoid(x),
+    "sigmoid_grad": lambda grad, y, p, q: grad * (y * (1 - y)),
+    "tanh": lambda x, _, p, q: tanh(x),
+    "tanh_grad": lambda grad, y, p, q: grad * (1 - y * y),
+    "silu": lambda x, _, p, q: x * sigmoid(x),
+    "silu_grad": lambda grad, x, p, q: grad * _gated_slope(sigmoid(x), x),
+    "gelu": lambda x, _, p, q: x * normal_cdf_and_density(x)[0],
+    "gelu_grad": lambda grad, x, p, q: grad * fma(x, *normal_cdf_and_density(x)[::-1]),
+    "gelu_tanh": lambda x, _, p, q: x * _gelu_gate(x),
+    "gelu_tanh_grad": lambda grad, x, p, q: (
+        grad * _gated_slope(_gelu_gate(x), x * fma(x * x, 3 * GELU_CUBIC, GELU_LINEAR))
+    ),
+    "leaky_relu": lambda x, _, slope, q: where(x > 0, x, x * slope),
+    "leaky_relu_grad": lambda grad, x, slope, q: where(x > 0, grad, grad * slope),
+    "hardtanh": lambda x, _, low, high: _clamped(x, low, high),
+    "hardtanh_grad": lambda grad, x, low, high: where(x <= low, 0, where(x >= high, 0, grad)),
+    "hardswish": lambda x, _, p, q: x * _clamped(x + 3, 0, 6) / 6,
+    "hardswish_grad": lambda grad, x, p, q: where(x <= -3, 0, where(x >= 3, grad, grad * (x / 3 + 0.5))),
+}
 
 
-_ROUNDS = len(HASH_MULTIPLIERS)
+@inline
+def _gated_slope(gate: Any, scaled: Any) -> Any:
+    """The derivative of ``x * gate``, where ``gate = sigmoid(u)`` and ``scaled = x * du/dx``."""
+    return gate * fma(1 - gate, scaled, 1)
 
 
-def dropout(x: Array, *, p: float, key: Key) -> Any:
-    if x.size > 1 << 32:
-        return NotImplemented
-    stays_last = x.ndim > 2 and not x.flags.c_contiguous and x.strides[1] == x.itemsize
-    places, channels = (math.prod(x.shape[2:]), x.shape[1]) if stays_last else (1, x.size)
-    x = channels_last(x) if stays_last else dense(x)
-    out, keys, rows = (
-        buffers.empty(x.shape, x.dtype),
-        np.array([*hash_salts(key), *HASH_MULTIPLIERS]),
-        x.size // channels,
-    )
-    items = items_for(channels) * items_for(rows, max(ITEM // channels, 1))
-    _dropout(items, out, x, keys, keep_threshold(p), 1 / (1 - p), places, channels, rows)
-    return channels_second(out) if stays_last else out
+@inline
+def _gelu_gate(x: Any) -> Any:
+    return sigmoid(x * fma(x * x, GELU_CUBIC, GELU_LINEAR))
+
+
+@inline
+def _clamped(x: Any, low: float, high: float) -> Any:
+    x = where(x < low, low, x)
+    return where(x > high, high, x)
+
+
+KERNELS = {name: _map(name, function) for name, function in _FUNCTIONS.items()}

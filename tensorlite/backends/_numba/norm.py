@@ -1,19 +1,29 @@
-"""Batch norm and column sums, on (rows, channels) matrices with vectors across the channels."""
+"""Batch norm, group norm and column sums, on stacks of (rows, channels) matrices, with vectors across the channels."""
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
+from ..._shapes import inverse
 from .._backend import Array
 from . import buffers
 from .compiler import Doubles, Floats
-from .copying import ITEM, channels_last, channels_second, dense, dense_order, items_for
+from .copying import ITEM, blocks, channels_last, channels_second, dense, dense_order, items_for
+from .frontend import inline
 from .pool import parallel
-from .simd import fma, given, lanes, load, store, to_double, zeros
+from .simd import advanced, fma, given, lanes, load, store, to_double, zeros
 
-_STRIP = 16  # rows that are walked together: few enough for the prefetcher to follow
+_STRIP = 4  # rows that are walked together: few enough for the prefetcher to follow
+
+
+@inline
+def _rows_of(item: int, rows: int, block: int) -> tuple[int, int, int]:
+    """The matrix that an item belongs to, and its range of rows, counted through the whole stack."""
+    matrix, first = item // blocks(rows, block), item % blocks(rows, block) * block
+    return matrix, matrix * rows + first, matrix * rows + min(first + block, rows)
 
 
 @parallel
@@ -29,12 +39,12 @@ def _sum_columns(
     block: int,
 ) -> None:
     """Add ``a - a_shift``, and its product with ``b - b_shift``, to this item's two rows of ``sums``."""
-    stop = min((item + 1) * block, rows)
-    for top in range(item * block, stop, _STRIP):
+    matrix, start, stop = _rows_of(item, rows, block)
+    for top in range(start, stop, _STRIP):
         for column in range(0, columns, lanes(a)):
             left, first, second = columns - column, 2 * item * columns + column, (2 * item + 1) * columns + column
-            from_a = to_double(load(a_shift, column, left) if given(a_shift) else zeros(a))
-            from_b = to_double(load(b_shift, column, left) if given(b_shift) else zeros(a))
+            from_a = to_double(load(a_shift, matrix * columns + column, left) if given(a_shift) else zeros(a))
+            from_b = to_double(load(b_shift, matrix * columns + column, left) if given(b_shift) else zeros(a))
             total, products = load(sums, first, left, from_a), load(sums, second, left, from_a)
             for row in range(top, min(top + _STRIP, stop)):
                 x = to_double(load(a, row * columns + column, left)) - from_a
@@ -45,94 +55,117 @@ def _sum_columns(
             store(sums, second, left, products)
 
 
-def _column_sums(a: Array, a_shift: Array | None, b: Array | None, b_shift: Array | None) -> Array:
-    """Both sums, in float64 so that they neither drift nor cancel."""
-    rows, columns = a.size // a.shape[-1], a.shape[-1]
-    block = max(items_for(rows, 64), items_for(ITEM, columns), 2 * _STRIP)
-    sums = np.zeros((items_for(rows, block), 2, columns))
-    _sum_columns(len(sums), a, a_shift, b, b_shift, sums, rows, columns, block)
-    return np.add.reduce(sums)
+def _column_sums(stack: int, a: Array, a_shift: Array | None, b: Array | None, b_shift: Array | None) -> Array:
+    """Both sums, as (2, stack, columns), in float64 so that they neither drift nor cancel."""
+    rows, columns = a.size // (stack * a.shape[-1]), a.shape[-1]
+    block = max(items_for(rows * stack, 64), items_for(ITEM, columns), 32)
+    sums = np.zeros((stack, items_for(rows, block), 2, columns))
+    _sum_columns(stack * sums.shape[1], a, a_shift, b, b_shift, sums, rows, columns, block)
+    return np.add.reduce(sums, 1).swapaxes(0, 1)
 
 
 @parallel
 def _scale_columns(
-    item: int,
-    out: Floats,
-    x: Floats,
-    mean: Floats,
-    scale: Floats,
-    shift: Floats,
-    other: Floats,
-    other_scale: Floats,
-    rows: int,
-    columns: int,
-    block: int,
+    item: int, out: Floats, x: Floats, other: Floats, terms: Floats, rows: int, columns: int, block: int
 ) -> None:
-    """``out = (x - mean) * scale + shift + other * other_scale``"""
-    for row in range(item * block, min((item + 1) * block, rows)):
+    matrix, start, stop = _rows_of(item, rows, block)
+    terms = advanced(terms, 4 * matrix * columns)
+    for row in range(start, stop):
         for column in range(0, columns, lanes(x)):
             at, left = row * columns + column, columns - column
-            result = load(shift, column, left) if given(shift) else zeros(x)
+            result = load(terms, 2 * columns + column, left)
             if given(other):
-                result = fma(load(other, at, left), load(other_scale, column, left), result)
+                result = fma(load(other, at, left), load(terms, 3 * columns + column, left), result)
             if given(x):
-                result = fma(load(x, at, left) - load(mean, column, left), load(scale, column, left), result)
+                centred = load(x, at, left) - load(terms, column, left)
+                result = fma(centred, load(terms, columns + column, left), result)
             store(out, at, left, result)
 
 
-def _scaled(
-    x: Array | None,
-    mean: Array,
-    scale: Array,
-    shift: Array | None,
-    other: Array | None = None,
-    other_scale: Array = None,
-) -> Array:
+def _scaled(stack: int, x: Array, mean: Array, scale: Array, shift: Any, other: Array = None, weight: Any = 0) -> Array:
+    """``(x - mean) * scale + shift + other * weight``, where ``x`` or ``other`` may be None."""
     like = other if x is None else x
-    assert like is not None
     out, columns = buffers.empty(like.shape, like.dtype), like.shape[-1]
-    rows, block = like.size // columns, items_for(ITEM, columns)
-    mean, scale, shift, other_scale = (
-        None if each is None else np.ascontiguousarray(each, like.dtype) for each in (mean, scale, shift, other_scale)
+    rows, block, terms = (
+        like.size // (stack * columns),
+        items_for(ITEM, columns),
+        np.empty((stack, 4, columns), like.dtype),
     )
-    _scale_columns(items_for(rows, block), out, x, mean, scale, shift, other, other_scale, rows, columns, block)
+    terms[:, 0], terms[:, 1], terms[:, 2], terms[:, 3] = mean, scale, shift, weight
+    _scale_columns(stack * items_for(rows, block), out, x, other, terms, rows, columns, block)
     return channels_second(out)
 
 
 def sum(x: Array, *, dims: tuple[int, ...], keepdim: bool = False) -> Any:
-    """Takes the sums over the dimensions that are outermost in memory, such as a bias gradient."""
+    """Takes sums over dimensions that are together in memory and not innermost, such as a bias gradient."""
     order = dense_order(x)
-    if order is None or not 0 < len(dims) < x.ndim or set(order[: len(dims)]) != set(dims):
+    places = sorted(map(order.index, dims)) if order else []
+    if not order or not places or places[-1] - places[0] >= len(dims):
         return NotImplemented
-    kept = order[len(dims) :]
-    columns = x.transpose(order).reshape(-1, np.prod([x.shape[dim] for dim in kept]))
-    if len(columns) < 2 * _STRIP:
+    sizes = [x.shape[dim] for dim in order]
+    stack, columns = math.prod(sizes[: places[0]]), math.prod(sizes[places[-1] + 1 :])
+    if columns < 4 or x.size < 32 * stack * columns:
         return NotImplemented
-    totals = _column_sums(columns, None, None, None)[0].astype(x.dtype)
-    totals = totals.reshape([x.shape[dim] for dim in kept]).transpose(np.argsort(kept))
-    return np.expand_dims(totals, dims) if keepdim else totals
+    totals = _column_sums(stack, x.transpose(order).reshape(-1, columns), None, None, None)[0].astype(x.dtype)
+    totals = totals.reshape([1 if dim in dims else x.shape[dim] for dim in order]).transpose(inverse(order))
+    return totals if keepdim else totals.squeeze(dims)
 
 
-def batch_moments(x: Array) -> tuple[Array, Array]:
-    rows = channels_last(x).reshape(-1, x.shape[1])
-    shift = np.where(np.isfinite(rows[0]), rows[0], 0)  # measured from a typical value, one pass is accurate enough
-    offset, square = _column_sums(rows, shift, rows, shift) / len(rows)
-    return (shift + offset).astype(x.dtype), np.maximum(square - offset * offset, 0).astype(x.dtype)
+def _moments(stack: int, x: Array) -> tuple[Array, Array]:
+    """The mean and variance of each column of each matrix, in float64."""
+    x = x.reshape(stack, -1, x.shape[-1])
+    shift = np.where(np.isfinite(x[:, 0]), x[:, 0], 0)  # measured from a typical value, one pass is accurate enough
+    offset, square = _column_sums(stack, x, shift, x, shift) / x.shape[1]
+    return shift + offset, np.maximum(square - offset * offset, 0)
+
+
+def batch_moments(x: Array) -> tuple[Array, ...]:
+    return tuple([each[0].astype(x.dtype) for each in _moments(1, channels_last(x))])
 
 
 def batch_norm(x: Array, mean: Array, scale: Array, bias: Array | None) -> Array:
-    return _scaled(channels_last(x), mean, scale, bias)
+    return _scaled(1, channels_last(x), mean, scale, 0 if bias is None else bias)
 
 
 def batch_norm_grad(
     grad: Array, x: Array, weight: Array | None, mean: Array, invstd: Array, *, training: bool
 ) -> tuple[Array, Array, Array]:
     grad, x, mean = channels_last(grad), channels_last(x), dense(mean)
-    bias_grad, products = _column_sums(grad, None, x, mean)
+    bias_grad, products = _column_sums(1, grad, None, x, mean)[:, 0]
     weight_grad, scale = products * invstd, invstd if weight is None else invstd * weight
     share = -scale / np.float64(x.size // x.shape[-1])
     if training:
-        input_grad = _scaled(x, mean, share * weight_grad * invstd, share * bias_grad, grad, scale)
+        input_grad = _scaled(1, x, mean, share * weight_grad * invstd, share * bias_grad, grad, scale)
     else:
-        input_grad = _scaled(None, mean, scale, None, grad, scale)
+        input_grad = _scaled(1, None, 0, 0, 0, grad, scale)
     return input_grad, weight_grad.astype(x.dtype), bias_grad.astype(x.dtype)
+
+
+def _group_means(values: Array, groups: int) -> Array:
+    """Each of (sample, channel), replaced by the mean over its group."""
+    size = values.shape[1] // groups
+    return np.repeat(np.add.reduce(values.reshape(len(values), groups, size), 2) / size, size, 1)
+
+
+def group_norm(x: Array, weight: Array | None, bias: Array | None, *, groups: int, eps: float) -> tuple[Array, ...]:
+    x, size = channels_last(x), x.shape[1] // groups
+    means, variances = _moments(len(x), x)
+    mean = _group_means(means, groups)
+    invstd = (_group_means(variances + (means - mean) ** 2, groups) + eps) ** -0.5
+    scale, rounded = invstd if weight is None else invstd * weight, mean.astype(x.dtype)
+    shift = (rounded - mean) * scale + (0 if bias is None else bias)
+    return (
+        _scaled(len(x), x, rounded, scale, shift),
+        rounded[:, ::size].flatten(),
+        invstd[:, ::size].astype(x.dtype).ravel(),
+    )
+
+
+def group_norm_grad(grad: Array, x: Array, weight: Array | None, mean: Array, invstd: Array) -> tuple[Array, ...]:
+    grad, x, groups = channels_last(grad), channels_last(x), len(mean) // len(x)
+    mean, invstd = (np.repeat(each.reshape(len(x), groups), x.shape[-1] // groups, 1) for each in (mean, invstd))
+    sums, products = _column_sums(len(x), grad, None, x, mean)
+    products, scale = products * invstd, invstd if weight is None else invstd * weight
+    shift, slope = (_group_means(each * scale, groups) / -math.prod(x.shape[1:-1]) for each in (sums, products))
+    input_grad = _scaled(len(x), x, mean, slope * invstd, shift, grad, scale)
+    return input_grad, *(np.add.reduce(each).astype(x.dtype) for each in (products, sums))

@@ -18,7 +18,8 @@ from llvmlite import ir
 from numba import types
 
 from . import buffers
-from .compiler import Compiled, Int64s, inline
+from .compiler import Compiled, Int64s
+from .frontend import inline
 from .simd import Call, instruction
 from .target import IS_X86
 from .threads import COMPILING, get_num_threads

@@ -12,8 +12,9 @@ from ..._shapes import Shape
 from .._backend import Array
 from .._kernels import Spans
 from . import buffers
-from .compiler import Floats, Int64s, inline
+from .compiler import Floats, Int64s
 from .copying import ITEM, blocks, channels_last, channels_second, items_for
+from .frontend import inline
 from .pool import parallel
 from .simd import advanced, given, lanes, load, splat, store, where, zeros
 

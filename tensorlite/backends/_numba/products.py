@@ -13,8 +13,9 @@ import numpy as np
 
 from .._backend import Array
 from . import buffers
-from .compiler import Floats, Int64s, inline
+from .compiler import Floats, Int64s
 from .copying import blocks, copy_into, dense, items_for, offsets, steps
+from .frontend import inline
 from .pool import parallel
 from .simd import advanced, fma, given, lanes, load, store, zeros
 from .target import REGISTERS, VECTOR_BYTES

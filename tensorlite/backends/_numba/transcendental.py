@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from .compiler import inline
+from .frontend import inline
 from .simd import Call, absolute, copysign, fma, instruction, into_exponent, is_single, where
 
 

@@ -22,8 +22,9 @@ from ..._shapes import Shape
 from .._backend import Array
 from .._kernels import Window
 from . import buffers
-from .compiler import Floats, Int64s, inline
+from .compiler import Floats, Int64s
 from .copying import blocks, channels_last, channels_second, dense, items_for
+from .frontend import inline
 from .pool import claim, parallel, release, scratch
 from .products import TILE_ROWS, WIDEST, six_rows
 from .simd import advanced, lanes, load, store, zeros

@@ -1,0 +1,52 @@
+"""Dropout. The mask is a hash of each element's position, so it is never stored."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .._backend import Array
+from .._kernels import Key
+from .._kernels.random import HASH_MULTIPLIERS, hash_salts, keep_threshold
+from . import buffers
+from .compiler import Floats, Int64s
+from .copying import channels_last, channels_second, dense, run_items, runs_of
+from .pool import parallel
+from .simd import lane_numbers, lanes, load, store, where, zeros
+
+
+@parallel
+def _dropout(
+    item: int, out: Floats, x: Floats, keys: Int64s, threshold: int, scale: float, places: int, channels: int, rows: int
+) -> None:
+    """``x`` is (batch, place, channel), and an element's row-major position is that in (batch, channel, place)."""
+    first, last, start, stop = runs_of(item, channels, rows)
+    for row in range(first, last):
+        position = row // places * places * channels + row % places
+        for channel in range(start, stop, lanes(x)):
+            value = load(x, row * channels + channel, stop - channel)
+            bits = (lane_numbers(value) + channel) * places + position
+            for turn in range(_ROUNDS):
+                bits = (bits + keys[turn]) * keys[_ROUNDS + turn]
+                bits = bits ^ (bits >> 15)
+            store(out, row * channels + channel, stop - channel, value * where(bits >> 8 >= threshold, scale, zeros(x)))
+
+
+_ROUNDS = len(HASH_MULTIPLIERS)
+
+
+def dropout(x: Array, *, p: float, key: Key) -> Any:
+    if x.size > 1 << 32:
+        return NotImplemented
+    stays_last = x.ndim > 2 and not x.flags.c_contiguous and x.strides[1] == x.itemsize
+    places, channels = (math.prod(x.shape[2:]), x.shape[1]) if stays_last else (1, x.size)
+    x = channels_last(x) if stays_last else dense(x)
+    out, keys, rows = (
+        buffers.empty(x.shape, x.dtype),
+        np.array([*hash_salts(key), *HASH_MULTIPLIERS]),
+        x.size // channels,
+    )
+    _dropout(run_items(channels, rows), out, x, keys, keep_threshold(p), 1 / (1 - p), places, channels, rows)
+    return channels_second(out) if stays_last else out
