@@ -4,6 +4,7 @@ python examples/char_gpt.py book.txt --steps 2000 --prompt "Once upon"
 """
 
 import argparse
+import unicodedata
 from pathlib import Path
 
 import tensorlite as torch
@@ -82,7 +83,8 @@ def main() -> None:
         parser.error(f"{args.file} has NUL characters, so it is not {args.encoding} text. Try --encoding utf-16-le")
     if len(text) <= CONTEXT:
         parser.error(f"{args.file} has {len(text)} characters, and training needs more than {CONTEXT}")
-    alphabet, prompt = sorted(set(text)), args.prompt or text[0]
+    text = unicodedata.normalize("NFC", text)  # a letter and its accent are one character
+    alphabet, prompt = sorted(set(text)), unicodedata.normalize("NFC", args.prompt or text[0])
     if unknown := set(prompt) - set(alphabet):
         parser.error(f"the prompt has characters that {args.file} lacks: {''.join(sorted(unknown))!r}")
     number = {character: at for at, character in enumerate(alphabet)}

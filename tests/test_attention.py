@@ -1,5 +1,6 @@
 """Attention and the Transformer layers, against PyTorch."""
 
+import importlib
 import math
 import tracemalloc
 
@@ -109,7 +110,7 @@ def test_the_scores_are_never_stored(monkeypatch):
 def test_causal_biases_and_kernel_hints():
     def run(T):
         q, k, v = (normal(T, *shape, seed=at) for at, shape in enumerate(QKV))
-        bias = __import__(f"{T.__name__}.nn.attention.bias", fromlist=["*"])
+        bias = importlib.import_module(f"{T.__name__}.nn.attention.bias")
         with T.nn.attention.sdpa_kernel([T.nn.attention.SDPBackend.MATH]):
             return [attend(T, q, k, v, make(3, 5)) for make in (bias.causal_upper_left, bias.causal_lower_right)]
 

@@ -37,6 +37,7 @@ def test_text_as_editors_save_it(run):
     options = "--steps", "1", "--length", "9"
     clean = run(TEXT.encode(), *options)
     assert run(TEXT.replace("\n", "\r\n").encode("utf-8-sig"), *options) == clean
+    assert run(TEXT.replace("é", "e\u0301").encode(), *options) == clean
     assert run(TEXT.encode("utf-16"), "--encoding", "utf-16", *options) == clean
 
 

@@ -6,16 +6,14 @@ import torch
 from reference import assert_same
 
 import tensorlite as tl
-from tensorlite.nn.modules import sparse
 
-LAYERS = {tl: sparse, torch: torch.nn}
 TABLE = np.random.default_rng(0).normal(size=(6, 3))
 TABLE[4] = TABLE[1]  # ties for the maximum
 FLAT = [4, 1, 1, 5, 0, 2, 2, 2]
 
 
 def run(T, name, options, *inputs):
-    layer = getattr(LAYERS[T], name).from_pretrained(T.tensor(TABLE), False, **options)
+    layer = getattr(T.nn, name).from_pretrained(T.tensor(TABLE), False, **options)
     inputs = [T.tensor(np.asarray(x)) for x in inputs]
     leaves = [layer.weight] + [x.requires_grad_() for x in inputs if x.is_floating_point()]
     output = layer(*inputs)
@@ -42,13 +40,13 @@ def test_embedding_bag(mode, options, backend):
 
 
 def test_a_bag_scales_each_rows_gradient_by_its_own_frequency():
-    layer = sparse.EmbeddingBag(6, 1, scale_grad_by_freq=True, mode="sum")
+    layer = tl.nn.EmbeddingBag(6, 1, scale_grad_by_freq=True, mode="sum")
     layer(tl.tensor([FLAT])).sum().backward()
     assert layer.weight.grad.view(-1).tolist() == pytest.approx([1, 1, 1, 0, 1, 1])
 
 
 def test_the_table_starts_normal_with_a_zero_padding_row():
-    weight = sparse.Embedding(200, 50, padding_idx=-1).weight.detach()
+    weight = tl.nn.Embedding(200, 50, padding_idx=-1).weight.detach()
     assert not weight[-1].any() and abs(weight[:-1].std() - 1) < 0.05 and abs(weight.mean()) < 0.05
 
 

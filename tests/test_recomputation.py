@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import gc
+import importlib
 import tracemalloc
 import weakref
 
@@ -60,7 +61,7 @@ def test_a_gradient_penalty_through_a_weight_that_the_first_pass_skips():
 
 def test_a_sequence_in_segments(backend):
     def program(T, model, x):
-        module = __import__(f"{T.__name__}.utils.checkpoint", fromlist=["*"])
+        module = importlib.import_module(f"{T.__name__}.utils.checkpoint")
         return module.checkpoint_sequential(model, 3, x, use_reentrant=False)
 
     check(lambda T: T.nn.Sequential(*(T.nn.Tanh() if n % 2 else T.nn.Linear(3, 3) for n in range(7))), program, (2, 3))

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import tracemalloc
 
 import pytest
 import torch
@@ -43,6 +44,17 @@ def test_unsorted_packed_sequences(name, options, backend):
         return output, last, T.nn.utils.rnn.pad_packed_sequence(output, True, -1.0, 4)
 
     check(builder(name, options | {"bidirectional": True}), program, (4, 3, 4), *state_shapes(name, options, 2, 3))
+
+
+def test_memory_follows_the_packed_rows_and_not_the_padding():
+    sizes = tl.tensor([500] + [1] * 499)
+    with tl.backend("numpy"):
+        layer, packed = tl.nn.GRU(2, 16), tl.nn.utils.rnn.PackedSequence(tl.ones(999, 2), sizes)
+        tracemalloc.start()
+        layer(packed)[1].sum().backward()
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak < 500 * 500 * 16 * 4 / 4
 
 
 def test_a_state_that_the_same_layer_made_and_an_output_that_is_overwritten(backend):

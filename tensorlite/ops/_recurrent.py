@@ -8,7 +8,7 @@ from .. import _dtypes, autograd
 from .._core.modes import LOCAL
 from .._core.tensor import Tensor
 from .._dispatch import Primitive
-from ..backends._kernels.recurrent import Recurrence, recurrent, recurrent_grad
+from ..backends._kernels.recurrent import Recurrence, State, recurrent, recurrent_grad
 from ._joining import cat
 from ._products import linear
 
@@ -44,16 +44,13 @@ def _composed(
     w_hr: Optional = None,
 ) -> tuple[Any, ...]:
     outputs, order = [], -1 if how.reverse else 1
+    hs, cs = State(h, cat), State(c, cat)
     for from_input in linear(x, w_ih, b_ih).split(how.sizes)[::order]:
-        count = len(from_input)
-        running = [each if each is None or count == len(each) else each[:count] for each in (h, c)]
-        output, cell = step(how.mode, from_input, linear(running[0], w_hh, b_hh), *running)
-        outputs.append(output if w_hr is None else linear(output, w_hr))
-        h, c = (
-            new if new is None or count == len(old) else cat([new, old[count:]])
-            for new, old in ((outputs[-1], h), (cell, c))
-        )
-    return cat(outputs[::order]), h, c
+        previous, cell = hs.first(len(from_input)), None if c is None else cs.first(len(from_input))
+        output, cs.running = step(how.mode, from_input, linear(previous, w_hh, b_hh), previous, cell)
+        hs.running = output if w_hr is None else linear(output, w_hr)
+        outputs.append(hs.running)
+    return cat(outputs[::order]), hs.last(), cs.last()
 
 
 class _Recurrent(autograd.Function):

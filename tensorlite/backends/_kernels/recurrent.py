@@ -11,6 +11,7 @@ only an LSTM has ``c``. Backward gets three arrays from forward, with a row for 
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -37,10 +38,27 @@ def _columns(x: Array, count: int) -> list[Array]:
     return [x[:, part * width : (part + 1) * width] for part in range(count)]
 
 
-def _updated(backend: Backend, state: Array, running: Array) -> Array:
-    """The state, with new rows for the sequences that are running."""
-    count = running.shape[0]
-    return running if count == state.shape[0] else backend.xp.concat([running, state[count:, :]])
+class State:
+    """A row for each sequence, as arrays or tensors. A step touches only the ``running`` rows, and replaces them."""
+
+    def __init__(self, start: Any, join: Callable[[list[Any]], Any]) -> None:
+        self.start, self.join = start, join
+        self.running: Any = None
+        self.finished: list[Any] = []
+
+    def first(self, count: int) -> Any:
+        """Let sequences start or finish so that ``count`` are running, and return their rows."""
+        if self.running is None:
+            self.running = self.start[:count, :]
+        elif count > (before := self.running.shape[0]):
+            self.running = self.join([self.running, self.start[before:count, :]])
+        elif count < before:
+            self.finished.append(self.running[count:, :])
+            self.running = self.running[:count, :]
+        return self.running
+
+    def last(self) -> Any:
+        return self.join([self.running, *self.finished[::-1]]) if self.finished else self.running
 
 
 def _packed(backend: Backend, by_step: list[tuple[Any, ...]], backwards: bool) -> list[Any]:
@@ -63,16 +81,17 @@ def recurrent(
 ) -> tuple[Array, ...]:
     """Returns the output, the last ``h`` and ``c``, ``gates``, ``previous`` and ``memory``."""
     xp, inputs, by_step = backend.xp, matmul(backend, x, w_ih.mT, b_ih), []
+    hs, cs = State(h, xp.concat), State(c, xp.concat)
     for rows in how.steps():
         count = rows.stop - rows.start
-        previous, memory = h[:count, :], None
+        previous, memory = hs.first(count), None
         from_input, from_state = inputs[rows, :], matmul(backend, previous, w_hh.mT, b_hh)
         if how.mode == "LSTM":
             i, f, g, o = _columns(from_input + from_state, 4)
             i, f, g, o = sigmoid(backend, i), sigmoid(backend, f), tanh(backend, g), sigmoid(backend, o)
-            gates, memory = xp.concat([i, f, g, o], axis=1), c[:count, :]
-            cell = f * memory + i * g
-            output, c = o * tanh(backend, cell), _updated(backend, c, cell)
+            gates, memory = xp.concat([i, f, g, o], axis=1), cs.first(count)
+            cs.running = f * memory + i * g
+            output = o * tanh(backend, cs.running)
         elif how.mode == "GRU":
             (r, z, n), (state_r, state_z, memory) = _columns(from_input, 3), _columns(from_state, 3)
             r, z = sigmoid(backend, r + state_r), sigmoid(backend, z + state_z)
@@ -80,10 +99,10 @@ def recurrent(
             gates, output = xp.concat([r, z, n], axis=1), n + z * (previous - n)
         else:
             gates = output = (tanh if how.mode == "RNN_TANH" else relu)(backend, from_input + from_state)
-        h = _updated(backend, h, output)
+        hs.running = output
         by_step.append((output, gates, previous, memory))
     output, *saved = _packed(backend, by_step, how.reverse)
-    return output, h, c, *saved
+    return output, hs.last(), cs.last(), *saved
 
 
 @kernel
@@ -104,16 +123,17 @@ def recurrent_grad(
     The gradient of the state's product is None where it equals that of the input's: for all but a GRU.
     """
     xp, by_step = backend.xp, []
+    h_grads, c_grads = State(h_grad, xp.concat), State(c_grad, xp.concat)
     for rows in reversed(how.steps()):
         count = rows.stop - rows.start
-        total, to_state = grad[rows, :] + h_grad[:count, :], None
+        total, to_state = grad[rows, :] + h_grads.first(count), None
         if how.mode == "LSTM":
             i, f, g, o = _columns(gates[rows, :], 4)
             squashed = tanh(backend, f * memory[rows, :] + i * g)
-            cell = c_grad[:count, :] + tanh_grad(backend, total * o, squashed)
+            cell = c_grads.first(count) + tanh_grad(backend, total * o, squashed)
             parts = [sigmoid_grad(backend, cell * g, i), sigmoid_grad(backend, cell * memory[rows, :], f)]
             parts += [tanh_grad(backend, cell * i, g), sigmoid_grad(backend, total * squashed, o)]
-            to_input, c_grad = xp.concat(parts, axis=1), _updated(backend, c_grad, cell * f)
+            to_input, c_grads.running = xp.concat(parts, axis=1), cell * f
             earlier = matmul(backend, to_input, w_hh)
         elif how.mode == "GRU":
             r, z, n = _columns(gates[rows, :], 3)
@@ -125,6 +145,6 @@ def recurrent_grad(
         else:
             to_input = (tanh_grad if how.mode == "RNN_TANH" else relu_grad)(backend, total, gates[rows, :])
             earlier = matmul(backend, to_input, w_hh)
-        h_grad = _updated(backend, h_grad, earlier)
+        h_grads.running = earlier
         by_step.append((to_input, to_state))
-    return *_packed(backend, by_step, not how.reverse), h_grad, c_grad
+    return *_packed(backend, by_step, not how.reverse), h_grads.last(), c_grads.last()
