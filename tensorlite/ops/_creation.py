@@ -118,7 +118,11 @@ def _family(name: str, what: str, maker: Maker) -> Callable[..., Tensor]:
         dtype: DType | None = None,
         device: Any = None,
         requires_grad: bool = False,
+        memory_format: _device.memory_format | None = None,
     ) -> Tensor:
+        if memory_format is not None:
+            result = create(*sizes, size=size, dtype=dtype, device=device).contiguous(memory_format)
+            return result.requires_grad_(requires_grad)
         if not sizes and size is None:
             raise TypeError(f"{name}: needs a size")
         shape = _shapes.as_shape(name, sizes if size is None else size)

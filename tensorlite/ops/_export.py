@@ -15,10 +15,10 @@ from .._core import writes
 from .._core.modes import LOCAL
 from .._core.tensor import Tensor
 from .._device import OutOfMemoryError
+from ._spellings import UNUSUAL, factors_by_position, parameters, respelled
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_NUMPY_SPELLINGS = {"axis": "dim", "keepdims": "keepdim"}
 
 
 class Form(NamedTuple):
@@ -128,12 +128,12 @@ def checked(definition: F, name: str | None = None, takes_out: bool = False) -> 
         try:
             if not kwargs:
                 return definition(*args)
-            if "axis" in kwargs or "keepdims" in kwargs:
-                kwargs = {_NUMPY_SPELLINGS.get(key, key): value for key, value in kwargs.items()}
+            if not UNUSUAL.isdisjoint(kwargs):
+                kwargs = respelled(name, definition, kwargs)
             if "dtype" in kwargs and type(kwargs["dtype"]) is type:
                 kwargs["dtype"] = _dtypes.BY_PYTHON_TYPE.get(kwargs["dtype"], kwargs["dtype"])
-            if takes_out and (out := kwargs.pop("out", None)) is not None:
-                return _into(name, out, definition, args, kwargs)
+            if takes_out and "out" in kwargs:
+                return _into(name, definition, args, **kwargs)
             return definition(*args, **kwargs)
         except AttributeError:
             _check_types(name, definition, args, kwargs)
@@ -141,6 +141,8 @@ def checked(definition: F, name: str | None = None, takes_out: bool = False) -> 
         except MemoryError as error:
             raise OutOfMemoryError(f"{name}: {error}") from None
         except (RuntimeError, IndexError, ValueError, TypeError) as error:
+            if type(error) is TypeError and (factors := factors_by_position(name, definition, args)):
+                return public(*factors[0], **factors[1], **kwargs)
             if len(error.args) == 1 and isinstance(error.args[0], str):  # name the op that the user called, not a part
                 error.args = (re.sub(r"^\w+: ", f"{name}: ", error.args[0]),)
             raise
@@ -160,11 +162,13 @@ def _check_types(op: str, definition: Callable[..., Any], args: Any, kwargs: Any
             raise TypeError(f"{op}: argument {name!r} must be {needs}, not {type(value).__name__}") from None
 
 
-def _into(op: str, out: Any, definition: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+def _into(op: str, definition: Callable[..., Any], args: Any, /, out: Any, **kwargs: Any) -> Any:
+    if out is None:
+        return definition(*args, **kwargs)
     targets = tuple(out) if isinstance(out, tuple | list) else (out,)
     if not all(isinstance(target, Tensor) for target in targets):
         raise TypeError(f"{op}: out must be a Tensor or a tuple of them, got {type(out).__name__}")
-    if "device" in inspect.signature(definition).parameters:  # a creation function makes what out already is
+    if "device" in parameters(definition):  # a creation function makes what out already is
         kwargs = {"dtype": targets[0].dtype, "device": targets[0].device} | kwargs
     returned = definition(*args, **kwargs)
     results = returned if isinstance(returned, tuple) else (returned,)
@@ -179,7 +183,7 @@ def _into(op: str, out: Any, definition: Callable[..., Any], args: Any, kwargs: 
         if target._shape != result._shape:
             _resize(op, target, result._shape)
         writes.write(op, target, result)
-    return type(returned)(*targets) if isinstance(returned, tuple) else targets[0]
+    return tuple.__new__(type(returned), targets) if isinstance(returned, tuple) else targets[0]
 
 
 def _resize(op: str, target: Tensor, shape: tuple[int, ...]) -> None:

@@ -248,8 +248,10 @@ def full_index(op: str, input: Tensor, dim: int, index: Tensor) -> tuple[Tensor,
 
 
 @export()
-def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
+def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
     """Pick along ``dim``: for ``dim=1``, ``result[i, j] = input[i, index[i, j]]``."""
+    if sparse_grad:
+        raise NotImplementedError("gather: sparse_grad=True is not supported. Use an Embedding with sparse=True.")
     source, full = full_index("gather", input, dim, index)
     result = GATHER(source, index=full)
     return result if index._shape else result.view(())

@@ -1,12 +1,15 @@
-"""Further forms of ops that exist already: in place as functions, copying, and over lists of tensors."""
+"""Further forms of ops that exist already: in place as functions, copying, over lists of tensors, and outdated."""
 
 from __future__ import annotations
 
 import functools
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 from .._core.tensor import Tensor
+from .._dtypes import DType, float64, get_default_dtype
+from ._creation import arange
 from ._export import export, function, named
 
 _UNARY = "abs acos asin atan ceil cos cosh erf erfc exp expm1 floor frac log log10 log1p log2 neg reciprocal round"
@@ -76,3 +79,15 @@ for _suffix in ("", "_"):
 for _name in ("pow", "pow_", "copy_", "zero_", "max", "clone"):
     _for_each(_name, getattr(Tensor, _name))
 _for_each("norm", lambda input, ord=2, dtype=None: input.norm(ord, dtype=dtype))
+
+
+@function()
+def range(
+    start: Any, end: Any, step: Any = 1, *, dtype: DType | None = None, device: Any = None, requires_grad: bool = False
+) -> Tensor:
+    """Like ``arange``, with the end included and the default dtype. It is deprecated."""
+    warnings.warn("range: is deprecated, since unlike Python's it includes the end. Use arange.", stacklevel=3)
+    if not step or (end - start) * step < 0:
+        raise RuntimeError(f"range: cannot get from {start} to {end} in steps of {step}")
+    stop = start + (int((end - start) / step) + 0.5) * step
+    return arange(start, stop, step, dtype=float64, device=device).to(dtype or get_default_dtype()).requires_grad_(requires_grad)
