@@ -2,9 +2,13 @@
 
 from .backends.mps import is_available
 
-__all__ = ["device_count", "is_available"]
+__all__ = ["device_count", "is_available", "manual_seed"]
 
 
 def device_count() -> int:
     """Return the number of such GPUs that can be used."""
     return 0
+
+
+def manual_seed(seed: int) -> None:
+    """Seed the generator of every such GPU, of which there are none."""

@@ -1,7 +1,7 @@
 """Backends: an array API namespace each, plus a table of named kernels."""
 
-from . import cuda, cudnn, mps
+from . import cuda, cudnn, mkldnn, mps
 from ._backend import Backend
 from ._selection import available, register
 
-__all__ = ["Backend", "available", "cuda", "cudnn", "mps", "register"]
+__all__ = ["Backend", "available", "cuda", "cudnn", "mkldnn", "mps", "register"]

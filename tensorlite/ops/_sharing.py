@@ -28,7 +28,7 @@ class _SharedStorage(Storage):
 @method()
 def is_shared(input: Tensor) -> bool:
     """Return whether other processes that are given this tensor see the same memory."""
-    return isinstance(input._storage, _SharedStorage)
+    return isinstance(getattr(input, "_storage", None), _SharedStorage)
 
 
 @method()
@@ -65,15 +65,16 @@ def _place_in(data: Any, array: Any) -> tuple[DType, Shape, Shape, int]:
 def _send_by_reference(cls: type[Tensor]) -> None:
     from multiprocessing.reduction import ForkingPickler
 
-    for each in (Tensor, cls):
+    for each in (Tensor, cls, *Tensor.__subclasses__()):
         ForkingPickler.register(each, _reduce_for_process)
 
 
 def _reduce_for_process(input: Tensor) -> Any:
-    if not isinstance(input._storage, _SharedStorage):
+    if not is_shared(input):
         return input.__reduce_ex__(2)
-    place = _place_in(raw.span(input._storage.array), input._read())
-    return _attach, (type(input), input._storage.arena, place, input.requires_grad), user_attributes(input) or None
+    storage: Any = input._storage
+    place = _place_in(raw.span(storage.array), input._read())
+    return _attach, (type(input), storage.arena, place, input.requires_grad), user_attributes(input) or None
 
 
 def _attach(cls: type[Tensor], arena: Any, place: tuple[DType, Shape, Shape, int], requires_grad: bool) -> Tensor:

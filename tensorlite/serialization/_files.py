@@ -32,13 +32,13 @@ def save(
     """
     path = _path_of("save", f, "write")
     if path is not None and path.endswith(".safetensors"):
-        with _replacing(path) as temporary:
+        with replacing(path) as temporary:
             _safetensors.write(temporary, obj)
         return
     legacy = not _use_new_zipfile_serialization
     contents = _pickling.dump(obj, pickle_module, pickle_protocol, legacy)
     with contextlib.ExitStack() as stack:
-        file: Any = f if path is None else stack.enter_context(open(stack.enter_context(_replacing(path)), "wb"))
+        file: Any = f if path is None else stack.enter_context(open(stack.enter_context(replacing(path)), "wb"))
         (_legacy if legacy else _zip).write(file, *contents)
         file.flush()
 
@@ -54,7 +54,7 @@ def _path_of(op: str, f: Any, method: str) -> str | None:
 
 
 @contextlib.contextmanager
-def _replacing(path: str) -> Iterator[str]:
+def replacing(path: str) -> Iterator[str]:
     """Yield the path of a new file, which takes the place of ``path`` if the block succeeds."""
     if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device cannot be replaced
         yield path
@@ -68,15 +68,20 @@ def _replacing(path: str) -> Iterator[str]:
     try:
         with open(temporary, "xb"):
             mode = os.stat(target if os.path.exists(target) else temporary).st_mode
-        os.chmod(temporary, mode)
+        _set_mode(temporary, mode)
         yield temporary
         with open(temporary, "r+b") as file:
             os.fsync(file.fileno())
-        os.chmod(temporary, mode)  # the writer may have made the file anew
+        _set_mode(temporary, mode)  # the writer may have made the file anew
         os.replace(temporary, target)
     finally:
         with contextlib.suppress(FileNotFoundError):
             os.remove(temporary)
+
+
+def _set_mode(path: str, mode: int) -> None:
+    if os.stat(path).st_mode != mode:  # file systems that have one mode for all files refuse any change
+        os.chmod(path, mode)
 
 
 @contextlib.contextmanager
@@ -138,6 +143,8 @@ def load(
         raise RuntimeError("load: a pickle_module can run any code in the file, so it needs weights_only=False")
     if mmap and _path_of("load", f, "read") is None:
         raise ValueError("load: mmap=True needs a path, not a file object")
+    if not (map_location is None or isinstance(map_location, Mapping) or callable(map_location)):
+        for_device(map_location)  # so that a bad argument is not blamed on the file
     with _opened(f) as file:
         if (reader := _reader(file, bool(mmap))) is None:
             tensors = _safetensors.read(file).items()

@@ -89,8 +89,8 @@ def parameter_with_state(data: Tensor, requires_grad: bool, hooks: Any, state: A
 
 def tensor_of_class(build: Any, cls: type[Tensor], args: tuple[Any, ...], state: Any) -> Tensor:
     plain = build(*args)
-    if not issubclass(cls, Tensor):
-        raise damaged(f"{cls} is not a tensor class")
+    if not (isinstance(plain, Tensor) and issubclass(cls, Tensor)):
+        raise damaged(f"it makes a tensor of the class {cls} from a {type(plain).__name__}")
     return _with_attributes(plain if cls is Tensor else plain._alias(cls).requires_grad_(plain.requires_grad), state)
 
 

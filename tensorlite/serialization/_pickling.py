@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import io
+import itertools
 import pickle
+import sys
+import types
 from collections import OrderedDict
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +16,7 @@ from .._core.storage import Storage
 from .._core.tensor import Tensor
 from ..backends import _host, _kernels
 from ..backends._kernels import raw
-from ..nn.parameter import Parameter
+from ..nn import Module, Parameter
 from ..ops._conversion import user_attributes
 from ..ops._storage import UntypedStorage
 from ..torch_version import TorchVersion
@@ -22,6 +25,18 @@ from . import _objects
 _NAMES = {id(value): name for name, value in _objects.PYTORCH_NAMES.items()}
 
 _no_hooks: Any = OrderedDict
+
+
+def _pytorch_name(obj: Any) -> str | None:
+    """The dotted name that PyTorch has for one of our dtypes, public classes or public functions."""
+    if id(obj) in _NAMES or not isinstance(obj, type | types.FunctionType):
+        return _NAMES.get(id(obj))
+    package, *parts = str(obj.__module__).split(".")
+    public = list(itertools.takewhile(lambda part: not part.startswith("_"), parts))
+    for place in (public, []) if package == "tensorlite" and not obj.__name__.startswith("_") else ():
+        if getattr(sys.modules.get(".".join([package, *place])), obj.__name__, None) is obj:
+            return ".".join(["torch", *place, obj.__name__])
+    return None
 
 
 @dataclass
@@ -48,8 +63,8 @@ class _AsPyTorch(pickle._Pickler):
     id_suffix: tuple[None, ...]
 
     def save(self, obj: Any, save_persistent_id: bool = True) -> None:
-        if id(obj) in _NAMES and id(obj) not in self.memo:
-            module, _, name = _NAMES[id(obj)].rpartition(".")
+        if id(obj) not in self.memo and (path := _pytorch_name(obj)):
+            module, _, name = path.rpartition(".")
             self.write(pickle.GLOBAL + f"{module}\n{name}\n".encode())
             self.memoize(obj)
         else:  # PyTorch's safe loader refuses its own class of versions, so ours is saved as text
@@ -64,11 +79,20 @@ class _AsPyTorch(pickle._Pickler):
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, Tensor):
             return self.reduce_tensor(obj)
+        if isinstance(obj, Module):
+            return self.reduce_module(obj)
         if isinstance(obj, _shapes.Size):
             return _shapes.Size, (tuple(obj),)
         if isinstance(obj, _device.layout):
             return _objects.get_layout, (f"torch.{obj.name}",)
         return NotImplemented
+
+    def reduce_module(self, module: Module) -> Any:
+        """Add the hook tables that PyTorch needs. With hooks, leave them out, so that it fails and never skips one."""
+        reduced = list(module.__reduce_ex__(2))
+        if len(reduced) > 2 and isinstance(reduced[2], dict) and not module._hooks:
+            reduced[2] = reduced[2] | {"_forward_hooks": _no_hooks(), "_backward_hooks": _no_hooks()}
+        return tuple(reduced)
 
     def reduce_tensor(self, x: Tensor) -> Any:
         cls, state = type(x), user_attributes(x)
@@ -82,9 +106,8 @@ class _AsPyTorch(pickle._Pickler):
 
     def reduce_dense(self, x: Tensor) -> tuple[Any, Any]:
         x._settle()
-        kept = (
-            x if min(x._strides(), default=0) >= 0 else x.detach()._copy_in_order(None)
-        )  # PyTorch's cannot be negative
+        flipped = min(x._strides(), default=0) < 0  # which the format cannot express
+        kept = x.detach()._copy_in_order(None) if flipped else x
         record, (strides, offset) = self.record_of(kept), kept._geometry()
         if kept._backend._strided:
             offset = (_host.address(kept._read()) - _host.address(record.data)) // x.dtype.itemsize

@@ -184,7 +184,9 @@ def trusting(file: IO[bytes], pickle_module: Any, **options: Any) -> Any:
                 return found
             if module.partition(".")[0] != "torch":
                 return super().find_class(module, name)
-            parts = ["tensorlite", *module.split(".")[1:]]
+            if name == "_VariableFunctionsClass":  # where PyTorch keeps its top-level functions
+                return importlib.import_module("tensorlite")
+            parts = ["tensorlite", *module.replace("._C._nn", ".nn.functional").split(".")[1:]]
             while parts:  # the nearest module that tensorlite has, and that has the name
                 with contextlib.suppress(ModuleNotFoundError, AttributeError):
                     return getattr(importlib.import_module(".".join(parts)), name)

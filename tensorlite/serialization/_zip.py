@@ -38,12 +38,15 @@ def write(file: IO[bytes], pickled: bytes, records: list[Record]) -> None:
 
 class Reader:
     def __init__(self, file: IO[bytes], size: int, mapped: bool) -> None:
+        start = file.tell()
         try:
             self.archive = zipfile.ZipFile(file)
         except (zipfile.BadZipFile, NotImplementedError, ValueError, OSError) as error:
             if "not a zip file" in str(error):
                 raise cut_short("the zip archive's directory, which comes last, is missing") from None
             raise damaged(error) from None
+        if min((info.header_offset for info in self.archive.infolist()), default=start) > start:
+            raise BadFile("holds several zip archives, as when save appends to a file. Save a list once instead")
         names = self.archive.namelist()
         pickles = [name for name in names if name.rpartition("/")[2] == "data.pkl"]
         if not pickles:

@@ -15,7 +15,7 @@ def submodules_of(package: str) -> Callable[[str], Any]:
     def find(name: str) -> Any:
         if name.isidentifier() and not name.startswith("__") and importlib.util.find_spec(f"{package}.{name}"):
             return importlib.import_module(f"{package}.{name}")
-        raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        raise AttributeError(f"module {package!r} has no attribute {name!r}: tensorlite does not support it")
 
     return find
 

@@ -24,8 +24,13 @@ def pack(message: Any) -> list[bytes]:
 
     pickler = pickle.Pickler(file := io.BytesIO(), 5, buffer_callback=is_small)
     pickler.dump(message)
-    parts = [file.getvalue(), *large]
-    return [struct.pack(f"{len(parts) + 1}Q", len(parts), *map(len, parts)) + parts[0], *large]
+    header, *parts = framed([file.getvalue(), *large])
+    return [header + parts[0], *large]
+
+
+def framed(parts: list[bytes]) -> list[bytes]:
+    """A pickle and its buffers, after their count and their lengths."""
+    return [struct.pack(f"{len(parts) + 1}Q", len(parts), *map(len, parts)), *parts]
 
 
 def send(end: socket.socket, parts: list[bytes]) -> None:

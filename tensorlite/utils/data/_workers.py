@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import multiprocessing
 import multiprocessing.connection
 import os
@@ -14,8 +15,9 @@ import threading
 import time
 import traceback
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from multiprocessing.reduction import ForkingPickler
 from typing import Any, NamedTuple
 
 from ..._core.generator import manual_seed
@@ -76,13 +78,29 @@ class Exhausted:
     """Sent in place of a batch when a worker's stream has ended."""
 
 
-def _work(end: socket.socket, info: WorkerInfo, fetcher: Any, init: Callable[[int], None] | None) -> None:
+class _Job:
+    """A worker's info, fetcher and first call. If they must be pickled, they go by the socket and None arrives here.
+
+    ``Process.start`` would wait for ever to hand large arguments to a child that has failed to start.
+    """
+
+    def __init__(self, *parts: Any) -> None:
+        self.parts = parts
+        self.pickled: Any = None
+
+    def __reduce__(self) -> Any:
+        self.pickled = ForkingPickler.dumps(self.parts)  # locks and shared memory can be pickled only at this moment
+        return type(None), ()
+
+
+def _work(end: socket.socket, job: _Job | None) -> None:
     """Answer each ``(epoch, index)`` with ``(epoch, batch)``. Threads keep both directions of the socket moving."""
     global _info
-    _info = info
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the parent too, which decides
     CHOSEN.set(for_device("cpu"))
     set_num_threads(1)
+    info, fetcher, init = job.parts if job else _channel.unpack(_channel.receive(end))
+    _info = info
     manual_seed(info.seed)
     random.seed(info.seed)
     raw.seed_numpy(info.seed)
@@ -156,12 +174,13 @@ class Workers:
                 ours, theirs = socket.socketpair()
                 self.ends.append(ours)
                 info = WorkerInfo(number, loader.num_workers, seed + number, loader.dataset)
+                job = _Job(info, fetcher, loader.worker_init_fn)
                 with theirs:
-                    process = context.Process(
-                        target=_work, args=(theirs, info, fetcher, loader.worker_init_fn), daemon=True
-                    )
+                    process = context.Process(target=_work, args=(theirs, job), daemon=True)
                     process.start()
                 self.processes.append(process)
+                if job.pickled is not None:
+                    self._post(number, _channel.framed([job.pickled]))
 
     @contextlib.contextmanager
     def stopping_on_error(self) -> Iterator[None]:
@@ -177,21 +196,25 @@ class Workers:
 
     def send(self, tasks: Iterable[tuple[int, Any]]) -> None:
         for worker, index in tasks:
-            parts = _channel.pack((self.epoch, index))
-            with contextlib.suppress(OSError):  # a worker's death is reported when its answer is due
-                _channel.send(self.ends[worker], parts)
+            self._post(worker, _channel.pack((self.epoch, index)))
+
+    def _post(self, worker: int, parts: list[bytes]) -> None:
+        with contextlib.suppress(OSError):  # a worker's death is reported when its answer is due
+            _channel.send(self.ends[worker], parts)
 
     def answer(self, among: list[int]) -> tuple[int, Any]:
         """Wait for this epoch's next answer from one of some workers, or for the death of any."""
         ends = {self.ends[worker]: worker for worker in among}
-        sentinels = {process.sentinel: worker for worker, process in enumerate(self.processes)}
+        deadline = time.monotonic() + (self.timeout or math.inf)
         while True:
-            ready: list[Any] = multiprocessing.connection.wait([*ends, *sentinels], self.timeout or None)
-            if not ready:
-                raise RuntimeError(f"DataLoader timed out after {self.timeout} seconds")
-            worker = next((worker for end, worker in ends.items() if end in ready), None)
-            if worker is None:
-                raise self._death(sentinels[ready[0]])
+            ready = multiprocessing.connection.wait(ends, min(_GRACE, deadline - time.monotonic()))
+            if (worker := next((worker for end, worker in ends.items() if end in ready), None)) is None:
+                for worker, process in enumerate(self.processes):
+                    if not process.is_alive():  # its own children may keep its socket open
+                        raise self._death(worker)
+                if time.monotonic() >= deadline:
+                    raise RuntimeError(f"DataLoader timed out after {self.timeout} seconds")
+                continue
             try:
                 received = _channel.receive(self.ends[worker])
             except (EOFError, OSError):

@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 
 from ..._api import randint
 from ..._core.generator import Generator
-from ._collate import default_collate, default_convert
+from ._utils.collate import default_collate, default_convert
 from ._workers import Exhausted, Failure, Workers, get_worker_info
 from .dataset import Dataset, IterableDataset, _fetch, _rows
 from .sampler import BatchSampler, RandomSampler, Sampler, SequentialSampler, _batch_count, _batches
@@ -101,12 +101,8 @@ class DataLoader(Generic[_T]):
         elif batch_size is not None:
             batch_sampler = BatchSampler(sampler, batch_size, drop_last)
         self.dataset: Any = dataset
-        self.batch_size, self.drop_last, self.sampler, self.batch_sampler = (
-            batch_size,
-            drop_last,
-            sampler,
-            batch_sampler,
-        )
+        self.batch_size, self.drop_last = batch_size, drop_last
+        self.sampler, self.batch_sampler = sampler, batch_sampler
         self.collate_fn = collate_fn or (default_convert if batch_sampler is None else default_collate)
         self.num_workers, self.timeout, self.worker_init_fn = num_workers, timeout, worker_init_fn
         self.multiprocessing_context, self.generator, self.in_order = multiprocessing_context, generator, in_order

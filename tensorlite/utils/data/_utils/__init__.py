@@ -1,0 +1,1 @@
+"""Private in PyTorch too, but programs import ``collate`` from here."""
