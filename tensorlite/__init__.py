@@ -47,6 +47,9 @@ from ._dtypes import (
 )
 from ._dtypes import bool_ as bool
 from ._shapes import Size
+from .amp import GradScaler
+from .amp.autocast_mode import *
+from .autograd.anomaly_mode import is_anomaly_check_nan_enabled, is_anomaly_enabled, set_anomaly_enabled
 from .backends._numba.threads import get_num_threads, set_num_threads
 from .backends._selection import backend, get_backend, set_default_backend
 from .ops._conversion import _unpickle_tensor

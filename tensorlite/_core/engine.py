@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from ..backends._selection import CHOSEN, get_backend
 from .graph import Hooks, Leaf, Node
 from .modes import LOCAL, set_grad_enabled
+from .watching import BACKWARD_WATCHERS, watched
 
 if TYPE_CHECKING:
     from .tensor import Tensor
@@ -105,7 +107,10 @@ class _Walk:
                 if self.accumulate:
                     _accumulate(node, grad, node in self.unshared)
             elif wanted is None or any(edges):
-                parts = node.backward(grad, edges) if hooks is None else _backward_with_hooks(node, hooks, grad, edges)
+                if hooks is None and not BACKWARD_WATCHERS:
+                    parts = node.backward(grad, edges)
+                else:
+                    parts = watched(node, partial(_backward_with_hooks, node, hooks or Hooks(), grad, edges))
                 if not self.retain_graph:
                     node.release()
                 for edge, part in zip(edges, parts):

@@ -66,7 +66,7 @@ class _Local(threading.local):
 
 
 _LOCAL = _Local()
-THREADS: set[int] = set()  # those with autocast on. Testing this is all that an op pays otherwise
+AUTOCASTING: set[int] = set()  # threads. While there are none, testing this is all that an op pays
 
 
 def current() -> Settings:
@@ -75,7 +75,7 @@ def current() -> Settings:
 
 def choose(settings: Settings) -> None:
     _LOCAL.settings = settings
-    (THREADS.add if settings.enabled else THREADS.discard)(threading.get_ident())
+    (AUTOCASTING.add if settings.enabled else AUTOCASTING.discard)(threading.get_ident())
     set_interceptor(_lower_products, bool(settings.enabled), rewrites=True)
 
 

@@ -20,7 +20,8 @@ from .profiler_util import EventList, FunctionEvent, FunctionEventAvg
 __all__ = ["EventList", "FunctionEvent", "profile", "record_function"]
 
 _recording: dict[int, profile] = {}  # by thread
-os.register_at_fork(after_in_child=_recording.clear)  # nobody would read a loader worker's events
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_recording.clear)  # nobody would read a loader worker's events
 
 
 def _microseconds() -> float:

@@ -16,6 +16,8 @@ from .._core.modes import LOCAL
 from .._core.tensor import Tensor
 from .._device import OutOfMemoryError
 from ._spellings import UNUSUAL, factors_by_position, parameters, respelled
+from .._dispatch import casting
+from .._dispatch.casting import AUTOCASTING
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -125,6 +127,8 @@ def checked(definition: F, name: str | None = None, takes_out: bool = False) -> 
 
     @functools.wraps(definition)
     def public(*args: Any, **kwargs: Any) -> Any:
+        if AUTOCASTING and casting.applies(name):
+            return casting.call(name, public, args, kwargs)
         try:
             if not kwargs:
                 return definition(*args)
