@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ Parts = Sequence[Any]
 
 # Each is called as ``watcher(node, run)``, and returns what ``run()`` does: the gradients that the node sends on.
 BACKWARD_WATCHERS: list[Callable[[Node, Callable[[], Parts]], Parts]] = []
+DENSE_FALLBACKS: Counter[str] = Counter()  # how often each op has made a sparse tensor dense
 
 
 def watched(node: Node, run: Callable[[], Parts]) -> Parts:

@@ -73,6 +73,10 @@ def current() -> Settings:
     return _LOCAL.settings
 
 
+def is_on() -> bool:
+    return bool(_LOCAL.settings.enabled)
+
+
 def choose(settings: Settings) -> None:
     _LOCAL.settings = settings
     (AUTOCASTING.add if settings.enabled else AUTOCASTING.discard)(threading.get_ident())

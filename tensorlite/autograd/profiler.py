@@ -17,7 +17,7 @@ from .._core.watching import BACKWARD_WATCHERS, Parts, set_interceptor
 from ._frames import user_stack
 from .profiler_util import EventList, FunctionEvent, FunctionEventAvg
 
-__all__ = ["EventList", "FunctionEvent", "profile", "record_function"]
+__all__ = ["EventList", "FunctionEvent", "emit_nvtx", "profile", "record_function"]
 
 _recording: dict[int, profile] = {}  # by thread
 if hasattr(os, "register_at_fork"):
@@ -49,6 +49,13 @@ class record_function(contextlib.ContextDecorator):
         if self._open:
             recorder, event = self._open.pop()
             recorder._end(event)
+
+
+def emit_nvtx(enabled: bool = True, record_shapes: bool = False) -> contextlib.AbstractContextManager[None]:
+    """Marks for NVIDIA's profiler are not supported, so this must be disabled."""
+    if enabled:
+        raise NotImplementedError("emit_nvtx: NVTX marks are not supported. Use tensorlite.profiler.profile.")
+    return contextlib.nullcontext()
 
 
 def _flops(op: str, operands: tuple[Any, ...], options: dict[str, Any], result: Tensor) -> int:

@@ -9,6 +9,8 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from .. import _tables
+
 __all__ = ["EventList", "FunctionEvent", "FunctionEventAvg"]
 
 _SUMMED = ("count", "cpu_time_total", "self_cpu_time_total", "cpu_memory_usage", "self_cpu_memory_usage", "flops")
@@ -33,7 +35,7 @@ class FunctionEventAvg:
         vars(self).update({name: getattr(self, name) + getattr(other, name) for name in _SUMMED})
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} key={self.key!r} count={self.count} cpu_time={_time(self.cpu_time)}>"
+        return f"<{type(self).__name__} key={self.key!r} count={self.count} cpu_time={_tables.duration(self.cpu_time)}>"
 
 
 class FunctionEvent(FunctionEventAvg):
@@ -53,22 +55,6 @@ class FunctionEvent(FunctionEventAvg):
         self.cpu_time_total, self.self_cpu_memory_usage = end_us - self.start_us, self.cpu_memory_usage
         self.self_cpu_time_total = self.cpu_time_total - sum(child.cpu_time_total for child in self.cpu_children)
         self.cpu_memory_usage += sum(child.cpu_memory_usage for child in self.cpu_children)
-
-
-def _time(microseconds: float, unit: str | None = None) -> str:
-    unit = unit or ("s" if microseconds >= 1e6 else "ms" if microseconds >= 1e3 else "us")
-    return f"{microseconds / {'us': 1, 'ms': 1e3, 's': 1e6}[unit]:.3f}{unit}"
-
-
-def _bytes(count: int) -> str:
-    power = min(max(count.bit_length() - 1, 0) // 10, 3)
-    return f"{count / 1024**power:.2f} {'KMG'[power - 1]}B" if power else f"{count} B"
-
-
-def _one_line(text: str, width: int | None = None) -> str:
-    """Line breaks and terminal codes are spelled out, so that a name cannot pass for anything else."""
-    text = "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
-    return text if width is None or len(text) <= width else text[: max(width - 3, 0)] + "..."
 
 
 class EventList(list[Any]):
@@ -110,31 +96,28 @@ class EventList(list[Any]):
             events.sort(key=lambda event: getattr(event, sort_by.replace("cuda", "device")), reverse=True)
         total = self.self_cpu_time_total
         columns: dict[str, Callable[[Any], str]] = {
-            "Name": lambda event: _one_line(event.key, max_name_column_width),
+            "Name": lambda event: _tables.one_line(event.key, max_name_column_width),
             "Self CPU %": lambda event: f"{event.self_cpu_time_total / (total or 1):.2%}",
-            "Self CPU": lambda event: _time(event.self_cpu_time_total, time_unit),
+            "Self CPU": lambda event: _tables.duration(event.self_cpu_time_total, time_unit),
             "CPU total %": lambda event: f"{event.cpu_time_total / (total or 1):.2%}",
-            "CPU total": lambda event: _time(event.cpu_time_total, time_unit),
-            "CPU time avg": lambda event: _time(event.cpu_time, time_unit),
+            "CPU total": lambda event: _tables.duration(event.cpu_time_total, time_unit),
+            "CPU time avg": lambda event: _tables.duration(event.cpu_time, time_unit),
         }
         if self._profile_memory:
-            columns["CPU Mem"] = lambda event: _bytes(event.cpu_memory_usage)
-            columns["Self CPU Mem"] = lambda event: _bytes(event.self_cpu_memory_usage)
+            columns["CPU Mem"] = lambda event: _tables.size(event.cpu_memory_usage)
+            columns["Self CPU Mem"] = lambda event: _tables.size(event.self_cpu_memory_usage)
         columns["# of Calls"] = lambda event: str(event.count)
         if any(event.input_shapes for event in events):
-            columns["Input Shapes"] = lambda event: _one_line(str(event.input_shapes), max_shapes_column_width)
+            columns["Input Shapes"] = lambda event: _tables.one_line(str(event.input_shapes), max_shapes_column_width)
         if any(event.stack for event in events):
-            columns["Source Location"] = lambda event: _one_line(
+            columns["Source Location"] = lambda event: _tables.one_line(
                 " < ".join(map(os.path.basename, event.stack)), max_src_column_width
             )
         if self._with_flops:
             columns["Total FLOPs"] = lambda event: f"{event.flops:,}" if event.flops else "--"
         shown = events if row_limit < 0 else events[:row_limit]
-        rows = [list(columns), *([cell(event) for cell in columns.values()] for event in shown)]
-        widths = [max(map(len, column)) for column in zip(*rows)]
-        titles, *lines = ("  ".join(map(str.rjust, row, widths)) for row in rows)
-        rule = "  ".join("-" * width for width in widths)
-        lines = [rule, titles, rule, *lines, rule, f"Self CPU time total: {_time(total, time_unit)}", ""]
+        rows = [[cell(event) for cell in columns.values()] for event in shown]
+        lines = [_tables.table(list(columns), rows, ("Name", "Input Shapes", "Source Location")), f"Self CPU time total: {_tables.duration(total, time_unit)}", ""]
         return "\n".join(lines if header is None else [header, *lines])
 
     def export_chrome_trace(self, path: str | os.PathLike[str]) -> None:
@@ -157,7 +140,7 @@ class EventList(list[Any]):
         with open(path, "w", encoding="utf-8") as file:
             for event in self:
                 calls = (
-                    _one_line(call).replace(";", "_").replace(" ", "_") for call in [event.key, *event.stack][::-1]
+                    _tables.one_line(call).replace(";", "_").replace(" ", "_") for call in [event.key, *event.stack][::-1]
                 )
                 print(";".join(calls), round(event.self_cpu_time_total), file=file)
 

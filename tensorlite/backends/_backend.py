@@ -17,6 +17,7 @@ Kernel = Callable[..., Any]
 K = TypeVar("K", bound=Kernel)
 
 PORTABLE: dict[str, Kernel] = {}
+KERNEL_WATCHER: list[Callable[..., Any]] = []  # if there is one, it runs every kernel itself
 _ENGINE_NEEDS = {"direct": "the numba backend", "cudnn": "a GPU backend with cuDNN"}
 
 
@@ -131,6 +132,8 @@ def kernel(portable: K) -> K:
 
     @functools.wraps(portable)
     def run(backend: Backend, *args: Any, **options: Any) -> Any:
+        if KERNEL_WATCHER:
+            return KERNEL_WATCHER[0](backend, name, args, options)
         for tuned in backend._tuned.get(name, ()):
             result = tuned(backend, *args, **options)
             if result is not NotImplemented:

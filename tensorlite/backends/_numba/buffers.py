@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import math
 import threading
 import weakref
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -62,6 +64,13 @@ class _Cache:
 
 
 _cache = _Cache()
+
+
+@contextlib.contextmanager
+def bypassed() -> Iterator[None]:
+    """Take all memory straight from NumPy, where ``tracemalloc`` sees it come and go."""
+    with _cache.lock:
+        yield
 
 
 def empty(shape: Shape, dtype: Any) -> np.ndarray:

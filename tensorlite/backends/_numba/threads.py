@@ -5,10 +5,29 @@ from __future__ import annotations
 import operator
 import os
 import threading
+import time
+
+
+class _TimedLock:
+    """A reentrant lock that adds up how long it is held."""
+
+    def __init__(self) -> None:
+        self._lock, self.seconds = threading.RLock(), 0.0
+        self.acquire, self.release = self._lock.acquire, self._lock.release
+        self._origins: list[float] = []
+
+    def __enter__(self) -> None:
+        self.acquire()
+        self._origins.append(time.perf_counter() - self.seconds)
+
+    def __exit__(self, *error: object) -> None:
+        self.seconds = time.perf_counter() - self._origins.pop()
+        self.release()
+
 
 # Held while kernels are imported or compiled. A fork waits for it: a child that inherited numba's or the import
 # system's locks from another thread would hang at its own first compile.
-COMPILING = threading.RLock()
+COMPILING = _TimedLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=COMPILING.acquire, after_in_parent=COMPILING.release, after_in_child=COMPILING.release)
 

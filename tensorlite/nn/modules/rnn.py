@@ -161,7 +161,7 @@ class RNNBase(_Recurrent):
         """All layers, on packed rows."""
         name, all_weights, last = type(self).__name__, self.all_weights, []
         dtype = all_weights[0][0]._dtype
-        if x.device.type in casting.current().enabled:  # autocast hands on half precision
+        if casting.is_on():  # autocast hands on half precision
             x, states = x.to(dtype), [each if each is None else each.to(dtype) for each in states]
         if x._dtype is not dtype:
             raise ValueError(f"{name}: the input is {x._dtype} but the weights are {dtype}. Convert one with .to().")

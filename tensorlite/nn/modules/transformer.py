@@ -171,7 +171,7 @@ class TransformerEncoder(Module):
             return False
         attention = layer.self_attn
         return (
-            not (output.requires_grad or layer.norm_first or attention.num_heads % 2 or casting.current().enabled)
+            not (output.requires_grad or layer.norm_first or attention.num_heads % 2 or casting.is_on())
             and output.ndim == 3
             and attention.batch_first
             and attention.in_proj_bias is not None

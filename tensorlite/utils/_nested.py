@@ -1,0 +1,28 @@
+"""Tensors inside tuples, lists and dicts."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+
+def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """Everything that is not a container, with the subscripts that lead to it."""
+    if isinstance(value, tuple | list | Mapping):
+        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from leaves(item, f"{path}[{key!r}]")
+    else:
+        yield path, value
+
+
+def mapped(function: Callable[[Any], Any], value: Any) -> Any:
+    """The same nesting, with ``function`` applied to each leaf in the order of ``leaves``."""
+    if isinstance(value, Mapping):
+        result: Any = copy.copy(value) if isinstance(value, dict) else {}
+        result.update({key: mapped(function, item) for key, item in value.items()})
+        return result
+    if isinstance(value, tuple | list):
+        items = [mapped(function, item) for item in value]
+        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    return function(value)
