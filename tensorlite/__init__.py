@@ -52,6 +52,7 @@ from .amp.autocast_mode import *
 from .autograd.anomaly_mode import is_anomaly_check_nan_enabled, is_anomaly_enabled, set_anomaly_enabled
 from .backends._numba.threads import get_num_threads, set_num_threads
 from .backends._selection import backend, get_backend, set_default_backend
+from .func import vmap
 from .ops._conversion import _unpickle_tensor
 from .ops._storage import TypedStorage, UntypedStorage
 from .serialization import load, save

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import argparse
 
-from . import _demo, _run
 from .backends._selection import get_backend, set_default_backend
+from . import _demo, _info, _run, _stats
 
 
 def _positive(text: str) -> int:
@@ -25,15 +25,19 @@ def main() -> None:
         "run",
         help="run a PyTorch program unchanged",
         description=_run.__doc__,
-        usage="%(prog)s [-h] [--backend NAME] (script | -m module) [args ...]",
+        usage="%(prog)s [-h] [--backend NAME] [--stats] (script | -m module) [args ...]",
         allow_abbrev=False,
     )
     run.add_argument("--backend", metavar="NAME", help="the default backend, in child processes too")
+    run.add_argument("--stats", action="store_true", help="at exit, print the heaviest ops and the peak memory")
     run.add_argument("-m", dest="module", action="store_true", help="run a module, as python -m does")
     run.add_argument("program", nargs=argparse.REMAINDER, help="the script or the module, and its arguments")
     check = commands.add_parser("check", help="test a backend's kernels and ops against the portable definitions")
     check.add_argument("--backend", default="numba", help="the backend to test (default: %(default)s)")
+    commands.add_parser("info", help="print what a bug report needs", description=_info.__doc__)
     args = parser.parse_args()
+    if args.command == "info":
+        return print(_info.report())
     try:
         if args.backend is not None:
             set_default_backend(args.backend)
@@ -46,6 +50,8 @@ def main() -> None:
 
         raise SystemExit(_check.run(get_backend()))
     elif argv := args.program[args.program[:1] == ["--"] :]:
+        if args.stats:
+            _stats.print_at_exit()
         _run.run(argv, args.module, args.backend)
     else:
         run.error("needs a script, or -m and a module")

@@ -16,7 +16,7 @@ from .._core.tensor import Tensor
 from ..backends._selection import get_backend
 from .anomaly_mode import _note_origin
 
-__all__ = ["Function", "FunctionCtx", "once_differentiable"]
+__all__ = ["Function", "FunctionCtx", "InplaceFunction", "once_differentiable"]
 
 
 class FunctionCtx:
@@ -145,6 +145,9 @@ class Function:
         outputs = returned if isinstance(returned, tuple) else (returned,)
         results = _record(cls, ctx, args, edges, outputs)
         return tuple(results) if isinstance(returned, tuple) else results[0]
+
+
+InplaceFunction = Function  # older programs derive from this to use mark_dirty
 
 
 def _position(tensor: Any, among: Sequence[Any]) -> int | None:

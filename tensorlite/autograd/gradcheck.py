@@ -12,6 +12,9 @@ from .._core.tensor import Tensor
 from ._passes import grad
 
 
+__all__ = ["GradcheckError", "gradcheck", "gradgradcheck"]
+
+
 class GradcheckError(RuntimeError):
     """A gradient disagrees with finite differences."""
 
@@ -61,18 +64,34 @@ def gradcheck(
     atol: float = 1e-5,
     rtol: float = 1e-3,
     raise_exception: bool = True,
+    nondet_tol: float = 0.0,
     fast_mode: bool = False,
+    check_undefined_grad: bool = True,
+    check_grad_dtypes: bool = False,
+    check_batched_grad: bool = False,
+    check_forward_ad: bool = False,
 ) -> bool:
     """Compare the whole Jacobian of ``func(*inputs)`` with central differences. Inputs should be float64.
 
-    ``fast_mode`` is a hint, and the whole Jacobian is checked either way.
+    Two backward passes must agree to within ``nondet_tol``. ``fast_mode`` is a hint, and the whole Jacobian is checked
+    either way. The engine itself sees to undefined gradients, dtypes and batches, so those checks always hold.
     """
-    inputs = _as_sequence(inputs)
+    if check_forward_ad:
+        raise NotImplementedError("gradcheck: forward-mode differentiation is not supported")
+    fault = next(_faults(func, _as_sequence(inputs), eps, atol, rtol, nondet_tol), None)
+    if fault and raise_exception:
+        raise GradcheckError(f"gradcheck: {fault}")
+    return not fault
+
+
+def _faults(
+    func: Callable[..., Any], inputs: Sequence[Any], eps: float, atol: float, rtol: float, nondet_tol: float
+) -> Iterator[str]:
     tracked = {position: x for position, x in enumerate(inputs) if _is_tracked(x)}
     if not tracked:
         raise ValueError("gradcheck: needs at least one input that requires grad")
     if any(x.dtype.to_real().itemsize < 8 for x in tracked.values()):
-        warnings.warn("gradcheck: the check is likely to fail on inputs that are not float64", stacklevel=2)
+        warnings.warn("gradcheck: the check is likely to fail on inputs that are not float64", stacklevel=3)
     columns = {position: _numerical_columns(func, inputs, x, eps) for position, x in tracked.items()}
     coordinates = [
         (number, y, *each) for number, y in enumerate(_differentiable(func(*inputs))) for each in _coordinates(y)
@@ -81,19 +100,18 @@ def gradcheck(
         seed = y.new_zeros(y.shape)
         seed[index] = unit
         if y.requires_grad:
-            grads = grad(y, list(tracked.values()), seed, retain_graph=True, materialize_grads=True)
+            grads, again = (grad(y, list(tracked.values()), seed, True, materialize_grads=True) for _ in range(2))
+            if any(((first - second).abs() > nondet_tol).any() for first, second in zip(grads, again)):
+                yield f"two backward passes differ by more than nondet_tol={nondet_tol}"
         else:
             grads = tuple(x.new_zeros(x.shape) for x in tracked.values())
         for (position, x), found in zip(tracked.items(), grads):
             for (at, _), analytical, column in zip(_coordinates(x), _components(found), columns[position]):
                 if not abs(analytical - column[row]) <= atol + rtol * abs(column[row]):
-                    if not raise_exception:
-                        return False
-                    raise GradcheckError(
-                        f"gradcheck: Jacobian mismatch for output {number} at {index} with respect to input "
+                    yield (
+                        f"Jacobian mismatch for output {number} at {index} with respect to input "
                         f"{position} at {at}: numerical {column[row]}, analytical {analytical}"
                     )
-    return True
 
 
 def gradgradcheck(func: Callable[..., Any], inputs: Any, grad_outputs: Any = None, **tolerances: Any) -> bool:

@@ -117,7 +117,11 @@ class EventList(list[Any]):
             columns["Total FLOPs"] = lambda event: f"{event.flops:,}" if event.flops else "--"
         shown = events if row_limit < 0 else events[:row_limit]
         rows = [[cell(event) for cell in columns.values()] for event in shown]
-        lines = [_tables.table(list(columns), rows, ("Name", "Input Shapes", "Source Location")), f"Self CPU time total: {_tables.duration(total, time_unit)}", ""]
+        lines = [
+            _tables.table(list(columns), rows, ("Name", "Input Shapes", "Source Location")),
+            f"Self CPU time total: {_tables.duration(total, time_unit)}",
+            "",
+        ]
         return "\n".join(lines if header is None else [header, *lines])
 
     def export_chrome_trace(self, path: str | os.PathLike[str]) -> None:
@@ -140,7 +144,8 @@ class EventList(list[Any]):
         with open(path, "w", encoding="utf-8") as file:
             for event in self:
                 calls = (
-                    _tables.one_line(call).replace(";", "_").replace(" ", "_") for call in [event.key, *event.stack][::-1]
+                    _tables.one_line(call).replace(";", "_").replace(" ", "_")
+                    for call in [event.key, *event.stack][::-1]
                 )
                 print(";".join(calls), round(event.self_cpu_time_total), file=file)
 

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from .. import optim
 from .._api import arange
 from .._core.generator import get_rng_state, set_rng_state
-from .._core.modes import enable_grad
+from .._core.modes import enable_grad, is_grad_enabled
 from .._core.tensor import Tensor
 from .._device import CPU
 from .._dispatch import intercept
@@ -31,9 +31,10 @@ _TRIALS = (2, 3, 4)  # batch norm refuses a batch of one
 
 class _Moment(NamedTuple):
     op: str
+    is_forward: bool
     held: int  # bytes, when the op has ended
     scratch: int  # the most above that, since the op before it ended
-    result: int
+    largest: int  # of the op's tensors
 
 
 def _classification_loss(output: Any) -> Tensor:
@@ -116,14 +117,15 @@ def _timeline(steps: Callable[[int], Callable[[], None]], size: int) -> list[_Mo
     """The memory after each op of a second step, by when the optimizer has its state."""
     moments: list[_Moment] = []
 
-    def note(name: str, result: int = 0) -> None:
+    def note(name: str, largest: int = 0) -> None:
         held, peak = tracemalloc.get_traced_memory()
-        moments.append(_Moment(name, held - before, peak - held, result))
+        moments.append(_Moment(name, is_grad_enabled(), held - before, peak - held, largest))
         tracemalloc.reset_peak()
 
     def noted(op: Any, operands: tuple[Any, ...], options: dict[str, Any]) -> Any:
         returned = op(*operands, **options)
-        note(op.name, max(x.numel() * x.dtype.itemsize for _, x in leaves((operands, returned)) if isinstance(x, Tensor)))
+        tensors = (x for x in (*operands, returned) if isinstance(x, Tensor))
+        note(op.name, max((x.numel() * x.dtype.itemsize for x in tensors), default=0))
         return returned
 
     was_tracing = tracemalloc.is_tracing()
@@ -149,12 +151,18 @@ def _extrapolated(values: list[int], batch_size: int) -> int:
     return values[-1] + slope * (batch_size - _TRIALS[-1])
 
 
+def _coarse(timeline: list[_Moment]) -> list[_Moment]:
+    """Where the ops depend on the batch, only the peaks of the forward pass and of the rest can be matched."""
+    halves = ([moment for moment in timeline if moment.is_forward is wanted] for wanted in (True, False))
+    return [_Moment("", False, max((each.held + each.scratch for each in half), default=0), 0, 0) for half in halves]
+
+
 def _extrapolated_peak(timelines: list[list[_Moment]], batch_size: int) -> int:
     if len({tuple(moment.op for moment in timeline) for timeline in timelines}) > 1:
         timelines = [_coarse(timeline) for timeline in timelines]
     peaks = []
     for moments in zip(*timelines):
-        op, *columns = zip(*moments)
+        op, _, *columns = zip(*moments)
         held, scratch, largest = (_extrapolated(list(column), batch_size) for column in columns)
         if op[0].startswith("conv"):  # beyond its workspace, it only copies operands
             scratch = min(scratch, get_backend().conv_workspace + largest)

@@ -56,7 +56,9 @@ class Report:
         step = range(len(self.steps))[self._most_telling_step() if step is None else step]
         rows: tuple[list[list[str]], ...] = ([], [])
         for name, x in self.steps[step].items():
-            marks = (f"<- first {what}, in the {at[2]}" for what, at in self._firsts().items() if at[:2] == (step, name))
+            marks = (
+                f"<- first {what}, in the {at[2]}" for what, at in self._firsts().items() if at[:2] == (step, name)
+            )
             rows[x.kind == "parameter"].append([
                 name, x.layer_type + f" x{x.calls}" * (x.calls > 1), str(x.shape), _tables.size(x.bytes),
                 f"{x.mean_abs:.3e}", "-" if x.grad_mean_abs is None else f"{x.grad_mean_abs:.3e}", "  ".join(marks),

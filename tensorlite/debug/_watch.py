@@ -14,6 +14,8 @@ from .._core.tensor import Tensor
 from .._device import layout
 from .._dtypes import float32, promote_types
 from ..nn import Module
+from ..nn.parameter import is_lazy
+from ..utils._following import following
 from ..utils._nested import leaves
 from ._report import Measurement, Report
 
@@ -27,15 +29,12 @@ def watch(model: Module) -> Iterator[Report]:
     if not isinstance(model, Module):
         raise TypeError(f"watch: needs a Module, got {type(model).__name__}")
     watcher = _Watcher(model)
-    with watcher.hooks:
-        for layer in model.modules():
-            # A copy of the model takes its hooks along. Functions are not copied, and these ignore other layers.
-            watcher.hooks.enter_context(layer.register_forward_pre_hook(lambda *call: watcher.before(*call), with_kwargs=True))
-            watcher.hooks.enter_context(layer.register_forward_hook(lambda *call: watcher.after(*call), always_call=True))
+    with following(model, watcher.before, watcher.after):
         try:
             yield watcher.report
         finally:
-            watcher.names.clear()
+            watcher.is_on = False
+            watcher.leaf_hooks.close()
 
 
 def _stored(x: Any) -> Tensor:
@@ -53,18 +52,13 @@ def _mean_abs(x: Tensor) -> tuple[float, bool]:
 
 class _Watcher:
     def __init__(self, model: Module) -> None:
-        self.model, self.report, self.hooks = model, Report(), contextlib.ExitStack()
-        self.names = {id(layer): name or "(model)" for name, layer in model.named_modules()}
-        self.running: list[Module] = []
+        self.model, self.report, self.is_on = model, Report(), True
+        self.leaf_hooks = contextlib.ExitStack()  # those of other tensors end with their graph
         self.entered: set[int] = set()  # the layers that the program itself has called in this step
-        self.hooked: dict[str, Tensor] = {}
         self.gradients: Counter[tuple[int, str]] = Counter()
 
-    def before(self, layer: Module, args: Any, kwargs: Any) -> None:
-        if id(layer) not in self.names:
-            return
-        self.running.append(layer)
-        if len(self.running) > 1:
+    def before(self, layer: Module, name: str, depth: int, args: Any, kwargs: Any) -> None:
+        if depth:
             return
         if not self.report.steps or id(layer) in self.entered:
             self.begin_step()
@@ -73,43 +67,37 @@ class _Watcher:
             inputs = args[0] if len(args) == 1 and not kwargs else dict(enumerate(args)) | kwargs
             self.measure_all("(input)", "input", "", inputs)
 
-    def after(self, layer: Module, args: Any, output: Any) -> None:
-        if id(layer) in self.names and self.running and self.running[-1] is layer:
-            self.running.pop()
-            self.measure_all(self.names[id(layer)], "output", type(layer).__name__, output)
+    def after(self, layer: Module, name: str, output: Any) -> None:
+        self.measure_all(name or "(model)", "output", type(layer).__name__, output)
 
     def begin_step(self) -> None:
         self.report.steps.append({})
         self.entered.clear()
+        self.leaf_hooks.close()
         for name, param in self.model.named_parameters():
-            self.measure(name, "parameter", type(self.model.get_submodule(name.rpartition(".")[0])).__name__, param)
-            if param.requires_grad and self.hooked.get(name) is not param:
-                self.hooked[name] = param
-                self.hooks.enter_context(param.register_hook(functools.partial(self.gradient, -1, name)))
+            if not is_lazy(param):
+                owner = self.model.get_submodule(name.rpartition(".")[0])
+                self.measure(name, "parameter", type(owner).__name__, param)
 
     def measure_all(self, name: str, kind: str, layer_type: str, value: Any) -> None:
         for path, x in leaves(value, name):
             if isinstance(x, Tensor):
                 self.measure(path, kind, layer_type, x)
-                if x.requires_grad:
-                    self.hook_once(x, functools.partial(self.gradient, len(self.report.steps) - 1, path))
-
-    def hook_once(self, x: Tensor, hook: Any) -> None:
-        """A result's hooks end with its graph, but a leaf's would pile up from step to step."""
-        handle = x.register_hook(hook)
-        if x.is_leaf:
-            self.hooks.enter_context(handle)
-            once = self.hooks.enter_context(x.register_hook(lambda grad: handle.remove() or once.remove()))
 
     def measure(self, name: str, kind: str, layer_type: str, x: Tensor) -> None:
-        found = self.report.steps[-1].setdefault(name, Measurement(kind, layer_type, tuple(x.shape)))
+        step = len(self.report.steps) - 1
+        found = self.report.steps[step].setdefault(name, Measurement(kind, layer_type, tuple(x.shape)))
         found.calls += 1
         found.bytes += _stored(x).numel() * x.dtype.itemsize
-        found.mean_abs = self.averaged(found.mean_abs, found.calls, x, (len(self.report.steps) - 1, name, "value"))
+        found.mean_abs = self.averaged(found.mean_abs, found.calls, x, (step, name, "value"))
+        if x.requires_grad:
+            handle = x.register_hook(functools.partial(self.gradient, step, name))
+            if x.is_leaf:
+                self.leaf_hooks.enter_context(handle)
 
     def gradient(self, step: int, name: str, grad: Tensor) -> None:
-        step %= len(self.report.steps)
-        if self.names and (found := self.report.steps[step].get(name)):
+        if self.is_on:
+            found = self.report.steps[step][name]
             self.gradients[step, name] += 1
             count = self.gradients[step, name]
             found.grad_mean_abs = self.averaged(found.grad_mean_abs or 0.0, count, grad, (step, name, "gradient"))
