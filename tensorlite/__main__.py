@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import argparse
 
-from .backends._selection import get_backend, set_default_backend
 from . import _demo, _info, _run, _stats
+from .backends._selection import get_backend, set_default_backend
 
 
 def _positive(text: str) -> int:

@@ -197,6 +197,8 @@ def test_hooks_of_whole_modules_are_never_skipped():
     ours.register_forward_hook(doubled)
     theirs.register_forward_hook(doubled)
     assert passed(tl, tl, ours, weights_only=False)(1) == copy.deepcopy(ours)(1) == 2
+    assert passed(torch, tl, theirs, weights_only=False)(1) == 2
+    theirs.register_forward_hook(doubled, always_call=True)
     with pytest.raises(NotImplementedError, match="hooks"):
         passed(torch, tl, theirs, weights_only=False)
     with pytest.raises(AttributeError, match="hooks"):

@@ -71,7 +71,8 @@ def stream(D, counts):
 
 SAMPLES = [
     1, 2.5, True, "a", b"a", 2**40, np.float32(1.5), np.float64(1), np.int16(3), np.bool_(True), np.str_("a"),
-    np.arange(6, dtype=np.uint8).reshape(2, 3).T, np.zeros((0, 2)), np.array(3), [], (), {}, (1, "a", [2.0, np.ones(2)]),
+    np.arange(6, dtype=np.uint8).reshape(2, 3).T, np.zeros((0, 2)), np.array(3), [], (), {}, (1,
+    "a", [2.0, np.ones(2)]),
     {"a": {"b": 1}, "c": ["x"]}, Point(1, 2.0), collections.OrderedDict(b=1, a=2), collections.defaultdict(list, a=1),
     types.MappingProxyType({"a": 1}), collections.UserDict(a=np.ones(1)), range(2), None, np.array(["a"]),
     np.array([None]), {1}, object, 1j,
@@ -124,7 +125,8 @@ PROGRAMS = {
     "getitems": lambda T, D: sized(D.DataLoader(D.Subset(at_once(D), [4, 2, 1]), 2)),
     "concat": lambda T, D: (sized(D.DataLoader(both := table(T, D) + table(T, D), 5)), both[-8], both.cumulative_sizes),
     "concat empty": lambda T, D: [D.ConcatDataset([[], [1], [], [2, 3]])[at] for at in range(-3, 3)],
-    "stack": lambda T, D: [list(D.DataLoader(each, 2)) for each in (D.StackDataset([1, 2], "ab"), D.StackDataset(a=[1]))],
+    "stack": lambda T, D: [list(D.DataLoader(each, 2)) for each in (D.StackDataset([1, 2], "ab"),
+        D.StackDataset(a=[1]))],
     "stream": lambda T, D: sized(D.DataLoader(stream(D, [5]) + stream(D, [2]), 3)),
     "stream unbatched": lambda T, D: sized(D.DataLoader(stream(D, [1, 3]), None, num_workers=2)),
     "uneven streams": lambda T, D: list(D.DataLoader(stream(D, [3, 0, 9]), 2, num_workers=3)),
@@ -133,7 +135,8 @@ PROGRAMS = {
         (next(iter(loader)), list(loader))
         for loader in [D.DataLoader(stream(D, [5, 2]), 2, num_workers=2, persistent_workers=True)] * 2
     ],
-    "split sizes": lambda T, D: [list(map(len, D.random_split(range(11), parts))) for parts in ([0.5, 0.3, 0.2], [4, 7])],
+    "split sizes": lambda T, D: [list(map(len, D.random_split(range(11),
+        parts))) for parts in ([0.5, 0.3, 0.2], [4, 7])],
     "shares": lambda T, D: [
         list(D.DistributedSampler(range(count), 3, rank, shuffle=False, drop_last=drop))
         for count in (1, 6, 7) for rank in range(3) for drop in (False, True)

@@ -70,7 +70,8 @@ DEEP_NAMES = """
     autograd.function.once_differentiable autograd.variable.Variable autograd.grad_mode.no_grad backends.cudnn.benchmark
     backends.mkldnn.is_available cuda.amp.GradScaler cuda.amp.autocast functional.F hub.load_state_dict_from_url
     jit.script multiprocessing.Process nn.functional.relu nn.init.zeros_ nn.modules.batchnorm._BatchNorm
-    nn.modules.conv._ConvNd nn.modules.loss._Loss nn.modules.module.Module nn.parameter.Parameter nn.utils.rnn.pad_sequence
+    nn.modules.conv._ConvNd nn.modules.loss._Loss nn.modules.module.Module nn.parameter.Parameter
+    nn.utils.rnn.pad_sequence
     onnx.export optim.adam.Adam optim.lr_scheduler._LRScheduler optim.optimizer.required random.fork_rng
     serialization.add_safe_globals storage.UntypedStorage types.Number utils.checkpoint.checkpoint
     utils.data._utils.collate.default_collate utils.data.dataloader.default_collate utils.data.dataset.Subset

@@ -11,7 +11,6 @@ from .._core.generator import Generator
 from .._core.tensor import Tensor
 from ._passes import grad
 
-
 __all__ = ["GradcheckError", "gradcheck", "gradgradcheck"]
 
 

@@ -57,7 +57,7 @@ class Trials(_Weighted):
         self._init_from(validate_args, **{name: value}, **others)
 
     def _log_outcomes(self, successes: Tensor, failures: Operand) -> Tensor:
-        """The log-probability of one sequence of trials. An outcome that never came adds nothing, even if impossible."""
+        """The log-probability of one sequence of trials. An impossible outcome that never came adds nothing."""
         least = finfo(self.logits.dtype).min
         of_success, of_failure = (logsigmoid(x) for x in (self.logits, -self.logits))
         return successes * of_success.clamp(min=least) + failures * of_failure.clamp(min=least)

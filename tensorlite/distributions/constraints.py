@@ -19,8 +19,6 @@ __all__ = [
     "symmetric", "unit_interval",
 ]  # fmt: skip
 
-_with_fields = dataclass(eq=False, repr=False)
-
 
 class Constraint:
     """A set of values. One value, an event, spans the last ``event_dim`` dimensions."""
@@ -67,7 +65,7 @@ def is_dependent(constraint: Constraint) -> bool:
     return isinstance(constraint, _Dependent)
 
 
-@_with_fields
+@dataclass(eq=False, repr=False)
 class independent(Constraint):
     """Events made of further dimensions, every element of which is in ``base_constraint``."""
 
@@ -90,7 +88,7 @@ class _Real(Constraint):
         return value == value
 
 
-@_with_fields
+@dataclass(eq=False, repr=False)
 class greater_than(Constraint):
     """The numbers above a bound."""
 
@@ -100,7 +98,7 @@ class greater_than(Constraint):
         return value > self.lower_bound
 
 
-@_with_fields
+@dataclass(eq=False, repr=False)
 class greater_than_eq(Constraint):
     """The numbers from a bound up."""
 
@@ -110,7 +108,7 @@ class greater_than_eq(Constraint):
         return value >= self.lower_bound
 
 
-@_with_fields
+@dataclass(eq=False, repr=False)
 class less_than(Constraint):
     """The numbers below a bound."""
 
@@ -120,7 +118,7 @@ class less_than(Constraint):
         return value < self.upper_bound
 
 
-@_with_fields
+@dataclass(eq=False, repr=False)
 class interval(Constraint):
     """The numbers between two bounds, both included."""
 
@@ -179,7 +177,7 @@ class _Simplex(Constraint):
         return (value >= 0).all(-1) & ((value.sum(-1) - 1).abs() < 1e-6)
 
 
-@_with_fields
+@dataclass(eq=False, repr=False)
 class multinomial(Constraint):
     """Vectors of counts that add up to at most a bound."""
 

@@ -15,12 +15,11 @@ from .._core import writes
 from .._core.modes import LOCAL
 from .._core.tensor import Tensor
 from .._device import OutOfMemoryError
-from ._spellings import UNUSUAL, factors_by_position, parameters, respelled
 from .._dispatch import casting
 from .._dispatch.casting import AUTOCASTING
+from ._spellings import UNUSUAL, factors_by_position, parameters, respelled
 
 F = TypeVar("F", bound=Callable[..., Any])
-
 
 
 class Form(NamedTuple):

@@ -90,4 +90,8 @@ def range(
     if not step or (end - start) * step < 0:
         raise RuntimeError(f"range: cannot get from {start} to {end} in steps of {step}")
     stop = start + (int((end - start) / step) + 0.5) * step
-    return arange(start, stop, step, dtype=float64, device=device).to(dtype or get_default_dtype()).requires_grad_(requires_grad)
+    return (
+        arange(start, stop, step, dtype=float64, device=device)
+        .to(dtype or get_default_dtype())
+        .requires_grad_(requires_grad)
+    )

@@ -31,11 +31,11 @@ def _pytorch_name(obj: Any) -> str | None:
     """The dotted name that PyTorch has for one of our dtypes, public classes or public functions."""
     if id(obj) in _NAMES or not isinstance(obj, type | types.FunctionType):
         return _NAMES.get(id(obj))
-    package, *parts = str(obj.__module__).split(".")
+    (package, *parts), name = str(obj.__module__).split("."), obj.__name__
     public = list(itertools.takewhile(lambda part: not part.startswith("_"), parts))
-    for place in (public, []) if package == "tensorlite" and not obj.__name__.startswith("_") else ():
-        if getattr(sys.modules.get(".".join([package, *place])), obj.__name__, None) is obj:
-            return ".".join(["torch", *place, obj.__name__])
+    for place in (public, []) if package == "tensorlite" and not name.startswith("_") else ():
+        if getattr(sys.modules.get(".".join([package, *place])), name, None) is obj:
+            return ".".join(["torch", *place, name])
     return None
 
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from ... import _dtypes
 from ..._shapes import Shape
-from .._backend import Array, Backend
+from .._backend import PORTABLE, Array, Backend
 from .._kernels import Window, activations, sample_norm
 from .._numpy import KERNELS
 from . import buffers
@@ -83,8 +83,10 @@ def _matmul(backend: Backend, a: Array, b: Array, bias: Array | None = None) -> 
 def _conv_scratch(
     backend: Backend, channels: int, filters: int, padded: Shape, window: Window, groups: int, dtype: _dtypes.dtype
 ) -> Any:
-    if backend.conv_engine == "unrolled" or backend._native[dtype] not in _FLOATS:
+    if backend._native[dtype] not in _FLOATS:
         return NotImplemented
+    if backend.conv_engine == "unrolled":  # the compiled product may repack the columns
+        return 2 * PORTABLE["conv_scratch"](backend, channels, filters, padded, window, groups, dtype)
     # A padded image and a result; up to three copies of the output's gradient; tables of int64 offsets.
     outputs = math.prod(size + 2 * reach for size, reach in zip(window.positions(padded), window.reach()))
     return (2 * channels * math.prod(padded) + 3 * filters * outputs) * dtype.itemsize + 32 * outputs

@@ -15,7 +15,21 @@ from .compiler import Floats
 from .copying import ITEM, dense, items_for
 from .frontend import inline
 from .pool import parallel
-from .simd import advanced, fma, given, lane_max, lane_numbers, lane_sum, lanes, load, store, to_double, where, zeros
+from .simd import (
+    advanced,
+    fma,
+    given,
+    lane_max,
+    lane_numbers,
+    lane_sum,
+    lanes,
+    load,
+    square_root,
+    store,
+    to_double,
+    where,
+    zeros,
+)
 from .transcendental import exp
 
 
@@ -93,7 +107,7 @@ def _layer_norm(
             sums, squares = sums + offsets, fma(offsets, offsets, squares)
         offset = lane_sum(sums) / length
         variance = lane_sum(squares) / length - offset * offset
-        means[row], invstds[row] = x[0] + offset, 1 / math.sqrt((0 if variance < 0 else variance) + eps)
+        means[row], invstds[row] = x[0] + offset, 1 / square_root((0 if variance < 0 else variance) + eps)
         mean, invstd = means[row], invstds[row]
         rounding = x[0] + offset - mean
         for at in range(0, length, lanes(x)):

@@ -206,6 +206,12 @@ fma = _lanewise("fmuladd")  # fma(a, b, c) is a * b + c, in one instruction wher
 sqrt, absolute, copysign = _lanewise("sqrt"), _lanewise("fabs"), _lanewise("copysign")
 
 
+@instruction(lambda number: types.float64)
+def square_root(call: Call) -> Any:
+    """``square_root(number)``. numba's own calls the C library."""
+    return call.llvm("sqrt.f64", ir.DoubleType(), call.arg(0, types.float64))
+
+
 @instruction(lambda vector: types.boolean)
 def is_single(call: Call) -> Any:
     """``is_single(vector)``: whether it is float32. A branch on this costs nothing."""

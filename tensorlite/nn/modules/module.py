@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import textwrap
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
@@ -34,7 +33,7 @@ __all__ = [
 ]  # fmt: skip
 
 _MEMBERS = ("_parameters", "_buffers", "_modules")
-_PYTORCH_HOOKS = re.compile(r"_(forward|backward|(load_)?state_dict)_(pre_|post_)?hooks\w*")
+_HOOK_OPTIONS = ("_forward_hooks_with_kwargs", "_forward_hooks_always_called", "_forward_pre_hooks_with_kwargs")
 
 
 def _hook_table(name: str) -> Any:
@@ -64,6 +63,10 @@ class Module(Stateful):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A module that PyTorch pickled has its tables of hooks as attributes."""
+        if any(state.get(name) for name in _HOOK_OPTIONS):
+            raise NotImplementedError(
+                f"this {type(self).__name__} has PyTorch's hooks with options. Save its state_dict() instead."
+            )
         own = vars(self)
         own.update({name: {} for name in STATE_HOOKS if name not in own}, **state)
         own.setdefault("_call_hooks_by_name", {name: table for name in CALL_HOOKS if (table := own.pop(name, None))})
@@ -113,14 +116,6 @@ class Module(Stateful):
         else:
             del vars(self)[kind][name]
             self._non_persistent_buffers_set.discard(name)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Also takes a module that PyTorch saved whole, which has a table for each kind of hook."""
-        tables = [name for name in state if _PYTORCH_HOOKS.fullmatch(name)]
-        if any(state[name] for name in tables):
-            raise NotImplementedError(f"this {type(self).__name__} has PyTorch's hooks. Save its state_dict() instead.")
-        vars(self).update(_hooks={}, _non_persistent_buffers_set=set())
-        vars(self).update({name: value for name, value in state.items() if name not in tables})
 
     def __dir__(self) -> list[str]:
         members = (name for kind in _MEMBERS for name in vars(self)[kind] if not name[0].isdigit())

@@ -79,7 +79,7 @@ def _numbers(batch: Any, collate_fn_map: Any = None) -> Tensor:
 default_collate_fn_map: dict[Any, Callable[..., Any]] = {
     Tensor: _tensors,
     _host.ARRAY_TYPE: _arrays,
-    (str, bytes): lambda batch, collate_fn_map=None: batch,
+    (str, bytes): lambda batch, **_: batch,
     (int, float, _host.SCALAR_TYPE): _numbers,
 }
 
