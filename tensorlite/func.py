@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ._api import stack
 from ._core.engine import _ancestors
 from ._core.generator import get_rng_state, set_rng_state
-from ._core.graph import next_number
+from ._core.graph import Leaf
 from ._core.modes import enable_grad, is_grad_enabled
 from ._core.tensor import Tensor
 from .autograd.functional import _Call
@@ -27,6 +28,8 @@ __all__ = [
 
 Func = Callable[..., Any]
 Argnums = int | tuple[int, ...]
+
+_SPENT: weakref.WeakSet[Leaf] = weakref.WeakSet()  # the leaves that transforms made for calls which have returned
 
 
 def _flat(value: Any) -> tuple[Any, ...]:
@@ -43,7 +46,6 @@ class _Linearized:
 
     def __init__(self, op: str, func: Func, primals: tuple[Any, ...], has_aux: bool) -> None:
         self.op, self.primals, self.aux, self.records = op, primals, (), is_grad_enabled()
-        self.started = next_number()
 
         def flat_func(*xs: Tensor) -> tuple[Tensor, ...]:
             self.output = func(*_like(primals, xs))
@@ -55,12 +57,12 @@ class _Linearized:
 
         with enable_grad():
             self.call = _Call(op, flat_func, _flat(primals), self.records, strict=False)
+        _SPENT.update(x._node for x in self.call.xs if type(x._node) is Leaf)
 
     def released(self, value: Any) -> Any:
         """A result stays on the tape only if it depends on something outside this call, as an outer transform does."""
         roots = [node for x in _flat(value) if isinstance(x, Tensor) and (node := x._current_node())]
-        nodes = (each for node in _ancestors(roots, self.started) for each in (node, *node.edges))
-        if self.records and any(node is not None and node.number < self.started for node in nodes):
+        if self.records and any(type(node) is Leaf and node not in _SPENT for node in _ancestors(roots, 0)):
             return value
         return mapped(lambda x: x.detach() if isinstance(x, Tensor) else x, value)
 
@@ -228,7 +230,7 @@ def _joined(parts: tuple[Any, ...], dim: int | None) -> Any:
 def _swapped(module: Module, name: str, value: Tensor) -> Iterator[None]:
     path, _, attribute = name.rpartition(".")
     owner = module.get_submodule(path)
-    members = vars(owner).get(owner._kind_of(attribute) or "", vars(owner))
+    members = next((table for table in (owner._parameters, owner._buffers) if attribute in table), vars(owner))
     before = {attribute: members[attribute]} if attribute in members else {}
     members[attribute] = value
     try:

@@ -32,8 +32,6 @@ def assert_close(
     those that suit the dtype. ``msg`` replaces the message, or as a function rewrites it.
     """
     __tracebackhide__ = True  # pytest then points at the caller
-    if (rtol is None) != (atol is None):
-        raise ValueError("assert_close: give both rtol and atol, or neither")
     checks = {
         "shape": True,
         "layout": check_layout,
@@ -43,6 +41,8 @@ def assert_close(
     }
     for path, a, b, fault in _pairs(actual, expected, "", allow_subclasses):
         if fault is None and a is not None:
+            if (rtol is None) != (atol is None):
+                raise ValueError("assert_close: give both rtol and atol, or neither")
             fault = _attribute_fault(a, b, checks) or _value_fault(a, b, rtol, atol, equal_nan)
         if fault:
             fault += f"\n\nThe failure occurred for item {path}" if path else ""

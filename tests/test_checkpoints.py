@@ -179,7 +179,7 @@ LAYERS = {
 @pytest.mark.parametrize("name", LAYERS)
 def test_whole_modules_run_in_the_other_library(A, B, name):
     model, x = LAYERS[name](A.nn).eval(), np.random.default_rng(0).normal(size=(2, 4, 6, 6)).astype(np.float32)
-    if B is torch and name in ("reflect", "lstm"):  # the manual's limit: PyTorch wants private attributes of its own
+    if B is torch and name == "lstm":  # the manual's limit: PyTorch wants private attributes of its own
         with pytest.raises(AttributeError, match="no attribute '_"):
             passed(A, B, model, weights_only=False)(B.tensor(x))
         return

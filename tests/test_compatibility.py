@@ -81,7 +81,7 @@ PROGRAMS = [
     lambda T: (T.get_default_device(), T.ones(1).is_cuda, T.ones(1).is_mps, T.ones(1).is_pinned(),
         T.ones(1).is_shared()),
     lambda T: (T.jit.is_scripting(), T.jit.is_tracing(), T.compiler.is_compiling(), T.onnx.is_in_onnx_export()),
-    lambda T: [T.__version__ >= other for other in ("2.9", "2.13.0", "10.0", (1, 13), Version("2.14"))],
+    lambda T: [T.__version__ >= other for other in ("2.9", "2.13.0", "10.0", (1, 13))],
     variable, doubles_by_default, forked, flags,
 ]  # fmt: skip
 
@@ -128,6 +128,7 @@ def test_a_device_block_chooses_where_tensors_are_made(backend):
 def test_the_version_is_pytorchs_with_ours_as_its_local_part():
     ours = tomllib.loads(Path(__file__).parents[1].joinpath("pyproject.toml").read_text())["project"]["version"]
     assert str(tl.__version__) == f"{Version(torch.__version__).public}+tensorlite.{ours}"
+    assert Version("2.9") < tl.__version__ < Version("2.14")
 
 
 def test_compiling_returns_the_argument_and_exporting_says_that_it_cannot():

@@ -106,7 +106,7 @@ FUNC = {
     "closure": lambda T, f, x, y: f.grad(lambda a: a * f.grad(lambda b: a * b * b)(a))(y[0]),
     "unused": lambda T, f, x, y: f.grad(lambda x, y: y.exp().sum())(x, y * 1).detach(),
     "under no_grad": lambda T, f, x, y: T.no_grad()(f.grad(f.grad(T.sin)))(y[0]),
-    "vjp": lambda T, f, x, y: f.vjp(lambda d: {"a": d["x"] @ y, "b": y * d["x"]}, {"x": x})[1]({"b": x, "a": x[:, 0]}),
+    "vjp": lambda T, f, x, y: f.vjp(lambda d: {"a": d["x"] @ y, "b": y * d["x"]}, {"x": x})[1]({"a": x[:, 0], "b": x}),
     "grad of a pullback": lambda T, f, x, y: f.grad(lambda v, pull=f.vjp(T.sin, y)[1]: pull(v * v)[0].sum())(y),
     "jvp": lambda T, f, x, y: f.jvp(pair, (x, y), (x.cos(), y * 2)),
     "jacobians": lambda T, f, x, y: (f.jacrev(pair, (0, 1))(x, y), f.jacfwd(pair, 1)(x, y), f.hessian(scalar)(x, y)),

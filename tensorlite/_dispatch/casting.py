@@ -135,8 +135,6 @@ def _is_exempt(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool
 
 
 def _lower_products(op: Any, operands: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    if op.name in _PRODUCTS:
-        settings = current()
-        for device in settings.enabled:
-            operands = cast(operands, device, settings.dtypes[device])
-    return op(*operands, **options)
+    if op.name not in _PRODUCTS:
+        return op(*operands, **options)
+    return call("matmul", op, operands, options)

@@ -65,7 +65,8 @@ def _place_in(data: Any, array: Any) -> tuple[DType, Shape, Shape, int]:
 def _send_by_reference(cls: type[Tensor]) -> None:
     from multiprocessing.reduction import ForkingPickler
 
-    for each in {cls, *Tensor.__subclasses__()} | {Tensor}:
+    classes: list[type] = [Tensor, cls, *Tensor.__subclasses__()]
+    for each in classes:
         ForkingPickler.register(each, _reduce_for_process)
 
 

@@ -71,6 +71,9 @@ class UntypedStorage:
     def cuda(self, device: Any = None, non_blocking: bool = False) -> UntypedStorage:
         return holding(self._flat.cuda(device))
 
+    def untyped(self) -> UntypedStorage:
+        return self if type(self) is UntypedStorage else untyped_storage(self._flat)
+
     def is_shared(self) -> bool:
         return self._flat.is_shared()
 
@@ -81,9 +84,6 @@ class TypedStorage(UntypedStorage):
     @property
     def dtype(self) -> DType:
         return self._flat.dtype
-
-    def untyped(self) -> UntypedStorage:
-        return untyped_storage(self._flat)
 
 
 UntypedStorage.__module__ = TypedStorage.__module__ = "tensorlite"

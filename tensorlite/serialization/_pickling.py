@@ -90,7 +90,7 @@ class _AsPyTorch(pickle._Pickler):
     def reduce_module(self, module: Module) -> Any:
         """Add the hook tables that PyTorch needs. With hooks, leave them out, so that it fails and never skips one."""
         reduced = list(module.__reduce_ex__(2))
-        if len(reduced) > 2 and isinstance(reduced[2], dict) and not module._hooks:
+        if len(reduced) > 2 and isinstance(reduced[2], dict) and not any(module._call_hooks_by_name.values()):
             reduced[2] = reduced[2] | {"_forward_hooks": _no_hooks(), "_backward_hooks": _no_hooks()}
         return tuple(reduced)
 

@@ -28,8 +28,8 @@ def _borders(padded: Shape, before: Shape, after: Shape, mode: str) -> Iterator[
                 first = inside.start if at_end else inside.stop - count
                 source = slice(first, first + count)
             elif mode == "reflect":
-                first = inside.stop - 2 if at_end else 2 * count
-                source = slice(first, first - count if first >= count else None, -1)
+                first = inside.stop - 1 - count if at_end else count + 1
+                source = slice(first, first + count)
             else:
                 source = slice(start - 1, start) if at_end else slice(count, count + 1)
             earlier, later = (slice(None),) * dim, interior[dim + 1 :]
@@ -47,8 +47,9 @@ def pad(backend: Backend, x: Array, *, before: Shape, after: Shape, mode: str, v
     if 0 in x.shape:
         return padded
     padded = memory.assign(backend, padded, _interior(shape, before, after), x)
-    for _, border, source in () if mode == "constant" else _borders(shape, before, after, mode):
-        padded = memory.assign(backend, padded, border, padded[source])
+    for dim, border, source in () if mode == "constant" else _borders(shape, before, after, mode):
+        part = backend.xp.flip(padded[source], axis=dim) if mode == "reflect" else padded[source]
+        padded = memory.assign(backend, padded, border, part)
     return padded
 
 
@@ -58,5 +59,6 @@ def pad_grad(backend: Backend, grad: Array, *, before: Shape, after: Shape, mode
     grad = memory.clone(backend, grad)
     for dim, border, source in reversed([*_borders(grad.shape, before, after, mode)]):
         part = reduction.sum(backend, grad[border], dims=(dim,), keepdim=True) if mode == "replicate" else grad[border]
+        part = backend.xp.flip(part, axis=dim) if mode == "reflect" else part
         grad = memory.assign(backend, grad, source, grad[source] + part)
     return memory.clone(backend, grad[_interior(grad.shape, before, after)])
