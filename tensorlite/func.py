@@ -230,7 +230,8 @@ def _joined(parts: tuple[Any, ...], dim: int | None) -> Any:
 def _swapped(module: Module, name: str, value: Tensor) -> Iterator[None]:
     path, _, attribute = name.rpartition(".")
     owner = module.get_submodule(path)
-    members = next((table for table in (owner._parameters, owner._buffers) if attribute in table), vars(owner))
+    tables: list[dict[str, Any]] = [owner._parameters, owner._buffers]
+    members = next((table for table in tables if attribute in table), vars(owner))
     before = {attribute: members[attribute]} if attribute in members else {}
     members[attribute] = value
     try:

@@ -65,6 +65,7 @@ def assert_allclose(
 def _pairs(a: Any, b: Any, path: str, subclasses: bool) -> Iterator[tuple[str, Any, Any, str | None]]:
     """The corresponding leaves as tensors, each with its path and any fault in the structure."""
     keys: Any = None
+    numbers = as_number(a), as_number(b)
     if all(isinstance(x, Sequence) and not isinstance(x, str) for x in (a, b)):
         keys = range(len(a))
         if len(a) != len(b):
@@ -78,7 +79,9 @@ def _pairs(a: Any, b: Any, path: str, subclasses: bool) -> Iterator[tuple[str, A
             yield from _pairs(a[key], b[key], f"{path}[{key!r}]", subclasses)
     elif a is None or b is None:
         yield path, None, None, None if a is b else f"None mismatch: {a} is not {b}"
-    elif None not in (numbers := (as_number(a), as_number(b))) and len({type(x) is bool for x in numbers}) == 1:
+    elif all(type(x) is bool for x in numbers):
+        yield path, None, None, None if a == b else f"Booleans mismatch: {a} is not {b}"
+    elif all(x is not None and type(x) is not bool for x in numbers):
         kinds = [next(dtype for kind, dtype in _dtypes.BY_PYTHON_TYPE.items() if isinstance(x, kind)) for x in numbers]
         first, second = (_api.tensor(x, dtype=dtype, device="cpu") for x, dtype in zip(numbers, kinds))
         yield path, first, second, None

@@ -30,7 +30,7 @@ CALLS = {  # of the library, its functional module, and two 4 by 4 matrices
     "keywords": lambda T, F, a, b: T.matmul(input=a, other=b),
     "float64 stays": lambda T, F, a, b: a.double() @ b.double(),
     "integers stay": lambda T, F, a, b: (a * 9).long() @ (b * 0 + 2).long(),
-    "einsum": lambda T, F, a, b: (T.einsum("ij,jk", a, b), T.einsum("ij->ji", a), T.tensordot(a, b, 1)),
+    "einsum": lambda T, F, a, b: (T.einsum("ij,jk", a, b), T.einsum("ij->ji", a), T.tensordot(a, a, 1)),
     "convolution": lambda T, F, a, b: (F.conv2d(a[None], b[None, None]), F.conv_transpose1d(a, b[:, None])),
     "attention": lambda T, F, a, b: F.scaled_dot_product_attention(a[None], b[None], b[None]),
     "losses": lambda T, F, a, b: (F.mse_loss(a, b), F.cross_entropy(a, T.arange(4)), F.binary_cross_entropy(a, b)),

@@ -34,7 +34,7 @@ PAIRS = [
     lambda t: (1.0, 1.0 + 1e-6),
     lambda t: (1, 1.0),
     lambda t: (True, True),
-    lambda t: (True, 1),
+    lambda t: (True, False),
     lambda t: (np.float32(1), np.float32(1.000001)),
     lambda t: (None, None),
     lambda t: (None, t(1)),
@@ -64,6 +64,10 @@ def outcome(T, pair, **options):
 def test_the_verdict_is_pytorchs(pair):
     ours, theirs = ([type(outcome(T, pair, **options)) for options in OPTIONS] for T in (tl, torch))
     assert ours == theirs
+
+
+def test_a_bool_is_not_compared_with_a_number():
+    assert isinstance(outcome(tl, lambda t: (True, 1)), TypeError)  # PyTorch fails on an internal KeyError here
 
 
 @pytest.mark.parametrize("options", [{}, {"msg": "mine"}, {"msg": lambda text: f"<{text}>"}])
