@@ -70,7 +70,7 @@ newaxis = None
     HalfTensor, BFloat16Tensor, FloatTensor, DoubleTensor,
 ) = _typed.classes(__name__)  # fmt: skip
 
-strided = layout.strided
+strided, sparse_coo, sparse_csr = layout.strided, layout.sparse_coo, layout.sparse_csr
 contiguous_format = memory_format.contiguous_format
 preserve_format = memory_format.preserve_format
 channels_last = memory_format.channels_last

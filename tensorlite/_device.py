@@ -70,6 +70,8 @@ class layout(_Named):
     """How a tensor's elements are stored."""
 
     strided = enum.auto()
+    sparse_coo = enum.auto()
+    sparse_csr = enum.auto()
 
 
 memory_format.__module__ = layout.__module__ = "tensorlite"

@@ -99,7 +99,7 @@ def _are_related(a: Any, b: Any) -> bool:
 
 def _attribute_fault(a: Tensor, b: Tensor, checks: dict[str, bool]) -> str | None:
     for name in filter(checks.get, checks):
-        if name == "stride" and (a.is_sparse or a.layout != b.layout):
+        if name == "stride" and (a._handle_op or b._handle_op):
             continue
         first, second = (x.stride() if name == "stride" else getattr(x, name) for x in (a, b))
         if first != second:
@@ -111,7 +111,7 @@ def _value_fault(a: Tensor, b: Tensor, rtol: float | None, atol: float | None, e
     if rtol is None or atol is None:
         rtol, atol = map(max, zip(*(_TOLERANCES.get(x.dtype.to_real(), (0, 0)) for x in (a, b))))
     dtype = _dtypes.promote_types(a.dtype, b.dtype)
-    a, b = (x.detach().to("cpu", dtype) for x in (a, b))
+    a, b = (x.detach().to_dense().to("cpu", dtype) for x in (a, b))
     wrong = ~a.isclose(b, rtol, atol, equal_nan) if rtol or atol or dtype._differentiable else a != b
     if not wrong.any():
         return None

@@ -57,7 +57,7 @@ def flags(T):
     return seen, T.get_float32_matmul_precision(), T.backends.cudnn.benchmark
 
 
-TYPES = [f"{kind}Tensor" for kind in "Bool Byte Char Short Int Long Half BFloat16 Float Double".split()]  # noqa: SIM905
+TYPES = [f"{kind}Tensor" for kind in "Bool Byte Char Short Int Long Half BFloat16 Float Double".split()]
 PROGRAMS = [
     lambda T: [(getattr(T, name)([[0, 1]]), getattr(T, name).dtype, getattr(T, name)()) for name in TYPES],
     lambda T: [T.FloatTensor(*args).shape for args in [(3,), (2, 3), (T.Size([2, 3]),), ((2, 3),), (np.int64(4),)]],

@@ -48,7 +48,7 @@ def flat(saved):
 @pytest.mark.parametrize(
     ("name", "settings"),
     [
-        *((name, {}) for name in "ASGD Adadelta Adafactor Adagrad Adamax Muon NAdam RAdam RMSprop Rprop".split()),  # noqa: SIM905
+        *((name, {}) for name in "ASGD Adadelta Adafactor Adagrad Adamax Muon NAdam RAdam RMSprop Rprop".split()),
         ("ASGD", {"lambd": 0.3, "t0": 3, "weight_decay": 0.1, "maximize": True}),
         ("Adadelta", {"rho": 0.5, "weight_decay": 0.1, "maximize": True}),
         ("Adafactor", {"d": 1.5, "eps": (0.5, 2.0), "weight_decay": 0.1, "maximize": True, "beta2_decay": -0.5}),

@@ -107,6 +107,8 @@ class _Walk:
                 if self.accumulate:
                     _accumulate(node, grad, node in self.unshared)
             elif wanted is None or any(edges):
+                if grad._handle_op is not None and not node.takes_sparse:
+                    grad = grad.to_dense()
                 if hooks is None and not BACKWARD_WATCHERS:
                     parts = node.backward(grad, edges)
                 else:
@@ -186,12 +188,14 @@ def _accumulate(leaf: Leaf, grad: Tensor, unshared: bool) -> None:
     if leaf.hooks is not None:
         for hook in list(leaf.hooks.before.values()):
             grad = _checked(hook, grad, (hook((grad,)) or (None,))[0])
+    if tensor._handle_op is not None:
+        grad = grad.sparse_mask(tensor.coalesce())
     with leaf.lock:
         if tensor._grad is None:
             order = tensor._dense_order()
             keep = unshared and grad._owns_memory() and grad._dense_order() == order
             tensor._grad = grad if keep else grad._copy_in_order(order)
-        elif LOCAL.state.recording:
+        elif LOCAL.state.recording or (tensor._grad._handle_op and not grad._handle_op):
             tensor._grad = tensor._grad + grad
         else:
             tensor._grad.add_(grad)

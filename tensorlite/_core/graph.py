@@ -52,6 +52,7 @@ class Node:
 
     __slots__ = ("edges", "shape", "dtype", "backend", "number", "hooks", "saved", "saved_at", "__weakref__")
     returns_new_tensors = False  # whether a gradient that is not a view, nor the incoming one, belongs to nobody
+    takes_sparse = False  # whether its gradient may arrive as a sparse tensor
 
     def __init__(self, edges: Edges, shape: Shape | None, dtype: dtype | None, backend: Backend) -> None:
         self.edges, self.shape, self.dtype, self.backend = edges, shape, dtype, backend
@@ -119,6 +120,7 @@ class Leaf(Node):
     """Where the gradient of a leaf tensor ends."""
 
     __slots__ = ("_tensor", "lock")
+    takes_sparse = True
 
     def __init__(self, tensor: Tensor) -> None:
         super().__init__((), tensor._shape, tensor._dtype, tensor._backend)
@@ -136,7 +138,7 @@ class Leaf(Node):
 class Bundle(dict[int, "Tensor"]):
     """The gradients that have reached a ``Joint``, by output. It adds up like one tensor."""
 
-    _shape = _dtype = None
+    _shape = _dtype = _handle_op = None
 
     def __add__(self, other: Bundle) -> Bundle:
         for index, grad in other.items():

@@ -146,6 +146,10 @@ class Tensor(TensorMethods):
         storage.aliased = storage.exported = True
         return self._read()
 
+    def _stored_values(self) -> Tensor:
+        """The values that this tensor holds, in its own memory, with each entry once."""
+        return self
+
     def _take_memory(self, other: Tensor) -> None:
         self._array, self._plain, self._storage = other._array, other._plain, other._storage
         self._shape, self._dtype, self._backend = other._shape, other._dtype, other._backend
@@ -227,6 +231,8 @@ class Tensor(TensorMethods):
             raise TypeError(f"data: must be a Tensor, got {type(value).__name__}")
         if self._current_node() is not None and not value._dtype._differentiable:
             raise RuntimeError(f"data: a tensor that requires grad needs a floating-point dtype, got {value._dtype}")
+        if value.layout is not self.layout:
+            raise RuntimeError(f"data: a tensor of layout {self.layout} cannot take one of layout {value.layout}")
         self._replace_with(value)
         self._view = None
 

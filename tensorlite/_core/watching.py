@@ -15,6 +15,8 @@ Parts = Sequence[Any]
 # Each is called as ``watcher(node, run)``, and returns what ``run()`` does: the gradients that the node sends on.
 BACKWARD_WATCHERS: list[Callable[[Node, Callable[[], Parts]], Parts]] = []
 DENSE_FALLBACKS: Counter[str] = Counter()  # how often each op has made a sparse tensor dense
+# Filled when the first sparse tensor is made, so that other programs pay nothing. See ``sparse._routing``.
+SPARSE_ROUTER: list[Any] = []
 
 
 def watched(node: Node, run: Callable[[], Parts]) -> Parts:

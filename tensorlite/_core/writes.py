@@ -20,6 +20,7 @@ from .graph import Edges, Leaf, Node, check_savable, next_number
 from .modes import INFERENCE_COUNTER, LOCAL
 from .storage import replay
 from .tensor import Tensor, wrap
+from .watching import SPARSE_ROUTER
 
 Index = tuple[Tensor, ...]  # validated int64 tensors for the leading dimensions
 
@@ -109,6 +110,9 @@ def write(op: str, target: Tensor, value: Tensor, index: Index | None = None, ac
     for source in (value, *(index or ())):
         if source._backend.device is not target._backend.device:
             raise RuntimeError(f"{op}: expected all tensors on one device, but got {target.device} and {source.device}")
+    if target._handle_op is not None:
+        return SPARSE_ROUTER[0].write(op, target, value, index)
+    value = value if value._handle_op is None else value.to_dense()
     recording = target._dtype._differentiable and _is_recorded(target, (value,))
     check_writable(op, target, recording)
     if index is None:
@@ -146,6 +150,8 @@ def _store(backend: Backend, target: Tensor, values: Array, index: tuple[Array, 
 
 def update(op: str, compute: Callable[..., Tensor], target: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     """The in-place form of an op: ``target[...] = compute(target, *args, **kwargs)``."""
+    if SPARSE_ROUTER and SPARSE_ROUTER[0].update(op, compute, target, args, kwargs):
+        return target
     sources = (*args, *kwargs.values())
     recording = _is_recorded(target, sources)
     check_writable(op, target, recording)
@@ -161,6 +167,7 @@ def update(op: str, compute: Callable[..., Tensor], target: Tensor, *args: Any, 
     result = compute(before, *args, **kwargs)
     if result is before:
         return target
+    result = result if result._handle_op is None else result.to_dense()
     if result._shape != target._shape:
         raise RuntimeError(f"{op}: the result has shape {result._shape}, which must match the output's {target._shape}")
     check_castable(op, result, target)

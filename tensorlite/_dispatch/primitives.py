@@ -113,7 +113,7 @@ class Primitive:
                 return interceptors[-1](self, operands, options)
             finally:
                 state.interceptors = interceptors
-        for operand in operands:
+        for operand in (*operands, options.get("condition")):
             if isinstance(operand, Tensor) and operand._handle_op is not None:
                 return operand._handle_op(self, operands, options)
         return self._run(operands, options)

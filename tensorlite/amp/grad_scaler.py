@@ -75,7 +75,7 @@ class GradScaler:
         if any(grad.dtype is _dtypes.float16 for grad in grads):
             raise ValueError("Attempting to unscale FP16 gradients. Keep the parameters in float32, and use autocast.")
         inverse = _rounded(1 / self._scale) if self._scale else float("inf")
-        self._finite[id(optimizer)] = [bool(grad.mul_(inverse).isfinite().all()) for grad in grads]
+        self._finite[id(optimizer)] = [bool(grad._stored_values().mul_(inverse).isfinite().all()) for grad in grads]
 
     def step(self, optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
         """Unscale the gradients, and call ``optimizer.step`` unless one of them is infinite or NaN."""

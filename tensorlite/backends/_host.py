@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextvars
+import math
+import os
 from collections.abc import Callable
 from itertools import chain
 from typing import Any
@@ -138,3 +140,8 @@ def offsets(shape: Shape, strides: Shape, start: int = 0) -> np.ndarray:
     for size, stride in zip(shape, strides):
         result = (result[:, None] + np.arange(size, dtype=np.int64) * stride).ravel()
     return result
+
+
+def physical_memory() -> float:
+    """This machine's memory in bytes, where the system tells."""
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf

@@ -85,6 +85,27 @@ def _fft(backend: Backend, x: Array, *, name: str, sizes: tuple[int, ...], dims:
     return getattr(fft, name)(x, sizes, dims, norm)
 
 
+def _sort_keys(backend: Backend, keys: Array, *, bound: int) -> Any:
+    """With its position in its low bits, each key is unique, so NumPy's far faster unstable sort will do."""
+    bits = len(keys).bit_length()
+    if bound.bit_length() + bits > 63:
+        return NotImplemented
+    packed = keys << bits
+    packed |= np.arange(len(keys))
+    packed.sort()
+    packed &= (1 << bits) - 1
+    return packed
+
+
+def _spmm(backend: Backend, dense: Array, values: Array | None, starts: Array, columns: Array) -> Array:
+    from scipy.sparse import csr_array
+
+    long_rows = dense.dtype.kind in "fc" and np.diff(starts).max(initial=0) > SHORT_SUM  # SciPy adds one by one
+    dtype = np.result_type(dense, np.float64) if long_rows else dense.dtype
+    values = np.ones(len(columns), dtype) if values is None else values.astype(dtype, copy=False)
+    return (csr_array((values, columns, starts), (len(starts) - 1, len(dense))) @ dense).astype(dense.dtype, copy=False)
+
+
 KERNELS: dict[str, Kernel] = {
     "gather": _gather,
     "scatter": _scatter,
@@ -95,5 +116,7 @@ KERNELS: dict[str, Kernel] = {
     "top": _top,
     "make_complex": _make_complex,
     "fft": _fft,
+    "sort_keys": _sort_keys,
+    "spmm": _spmm,
 }
 NUMPY = Backend("numpy", np, KERNELS)

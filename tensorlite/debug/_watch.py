@@ -38,7 +38,7 @@ def watch(model: Module) -> Iterator[Report]:
 
 
 def _stored(x: Any) -> Tensor:
-    return x if x.layout is layout.strided else (x.coalesce() if x.is_sparse else x).values()
+    return x if x.layout is layout.strided else x.coalesce().values()
 
 
 @no_grad()

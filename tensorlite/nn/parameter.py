@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from typing import Any, ClassVar, Self
 
@@ -22,13 +23,20 @@ def _share(x: Tensor, data: Tensor | None) -> None:
     x._counter, x._node, x._view = source._counter, None, None
 
 
+@functools.cache
+def _with_format(cls: type, sparse_class: type) -> Any:
+    return type(cls.__name__, (cls, sparse_class), {"__slots__": (), "__module__": cls.__module__})
+
+
 class Parameter(Tensor):
     """A tensor that a module trains. It shares the memory of ``data``."""
 
     __slots__ = ()
 
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Self:
-        _share(self := object.__new__(cls), data)
+        bases: Any = cls, getattr(data, "_format", None)
+        self = object.__new__(_with_format(*bases) if bases[1] else cls)
+        _share(self, data)
         self.requires_grad = bool(requires_grad)
         return self
 

@@ -27,7 +27,7 @@ def _comparison(name: str, standard_name: str, symbol: str, kinds: str = "buif")
         number = as_number(other) if input._dtype._category <= 1 else None
         if isinstance(number, int) and number not in _dtypes.integer_range(input._dtype):
             # Compare by value: 300 must not wrap round to a uint8. Only its side of the range matters.
-            input, other = input.new_zeros(input._shape, dtype=_dtypes.int8), 1 if number > 0 else -1
+            input, other = input.to(_dtypes.bool_).to(_dtypes.int8), 2 if number > 0 else -1
         return op(input, other)
 
     aliases = () if name == "eq" else (standard_name,)

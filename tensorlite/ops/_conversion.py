@@ -11,6 +11,7 @@ from .._core import writes
 from .._core.graph import Edges, Node
 from .._core.modes import LOCAL, no_grad
 from .._core.tensor import Tensor, wrap
+from .._core.watching import SPARSE_ROUTER
 from .._dispatch import Pointwise, Primitive, as_number
 from .._dtypes import DType
 from ..backends import _host, _kernels
@@ -80,6 +81,8 @@ class _Move(Node):
 
 def _moved(input: Tensor, backend: Backend) -> Tensor:
     backend._native_dtype(input._dtype)
+    if input._handle_op is not None:
+        return SPARSE_ROUTER[0].moved(input, backend)
     result = wrap(_kernels.from_host(backend, input._to_host().copy()), backend)
     if LOCAL.state.recording and input.requires_grad:
         result._node = _Move((input._node,), input._shape, input._dtype, input._backend)

@@ -14,6 +14,7 @@ from .. import _api, _dtypes
 from .._core import writes
 from .._core.modes import LOCAL
 from .._core.tensor import Tensor
+from .._core.watching import SPARSE_ROUTER
 from .._device import OutOfMemoryError
 from .._dispatch import casting
 from .._dispatch.casting import AUTOCASTING
@@ -128,6 +129,8 @@ def checked(definition: F, name: str | None = None, takes_out: bool = False) -> 
     def public(*args: Any, **kwargs: Any) -> Any:
         if AUTOCASTING and casting.applies(name):
             return casting.call(name, public, args, kwargs)
+        if SPARSE_ROUTER and SPARSE_ROUTER[0].applies(args, kwargs):
+            return SPARSE_ROUTER[0].call(name, public, args, kwargs)
         try:
             if not kwargs:
                 return definition(*args)
@@ -183,7 +186,7 @@ def _into(op: str, definition: Callable[..., Any], args: Any, /, out: Any, **kwa
         writes.check_writable(op, target, False)
         writes.check_castable(op, result, target)
     for result, target in zip(results, targets):
-        if target._shape != result._shape:
+        if target._shape != result._shape and target._handle_op is None:
             _resize(op, target, result._shape)
         writes.write(op, target, result)
     return tuple.__new__(type(returned), targets) if isinstance(returned, tuple) else targets[0]

@@ -111,8 +111,14 @@ def layout(input: Tensor) -> _device.layout:
 
 @attribute
 def is_sparse(input: Tensor) -> bool:
-    """Whether only some elements are stored."""
-    return input.layout is not _device.layout.strided
+    """Whether the layout is COO. As in PyTorch, a CSR tensor has ``is_sparse_csr`` instead."""
+    return input.layout is _device.layout.sparse_coo
+
+
+@attribute
+def is_sparse_csr(input: Tensor) -> bool:
+    """Whether the layout is CSR."""
+    return input.layout is _device.layout.sparse_csr
 
 
 @attribute

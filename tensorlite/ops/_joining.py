@@ -93,7 +93,7 @@ class _Split(Joint):
 
 def _parts(input: Tensor, dim: int, items: Sequence[int | slice]) -> tuple[Tensor, ...]:
     parts = tuple([along(input, dim, item) for item in items])
-    if parts and LOCAL.state.recording and input.requires_grad:
+    if parts and LOCAL.state.recording and input.requires_grad and input._handle_op is None:
         node = _Split((input._node,), parts, parts[0]._backend)
         node.dim, node.keeps_dim = dim, isinstance(items[0], slice)
         for at, part in enumerate(parts):

@@ -9,7 +9,7 @@ from .._core import writes
 from .._core.tensor import Tensor
 from .._dispatch import as_number
 from ..backends import _host
-from . import _arithmetic, _comparison, _creation, _products, _unary
+from . import _arithmetic, _comparison, _creation, _unary
 from ._export import attach, special
 
 
@@ -42,7 +42,7 @@ def _define(name: str, op: Callable[..., Tensor], reflected: bool = True, inplac
 
 
 def _matmul(a: Any, b: Any) -> Tensor:
-    return _products.matmul(a, b) if isinstance(a, Tensor) and isinstance(b, Tensor) else NotImplemented
+    return a.matmul(b) if isinstance(a, Tensor) and isinstance(b, Tensor) else NotImplemented
 
 
 _define("add", _arithmetic.ADD.__call__)

@@ -93,29 +93,36 @@ def _laid_out(values: Any, ndim: int, indent: int, show: Callable[[Any], str], w
     return "[" + ("," + "\n" * max(ndim - 1, 1) + " " * (indent + 1)).join(parts) + "]"
 
 
-def _notes(x: Tensor) -> Iterator[str]:
+def notes(x: Tensor) -> Iterator[str]:
     """What the values alone do not tell."""
     default = _dtypes.get_default_dtype()
     implied = (default, default.to_complex(), _dtypes.int64, _dtypes.bool_) if x.numel() else (default,)
     if x.device is not _device.CPU:
         yield f"device='{x.device}'"
-    if not x.numel() and x.ndim != 1:
+    if not x.numel() and x.ndim != 1 and x._handle_op is None:
         yield f"size={x._shape}"
     if x._dtype not in implied:
         yield f"dtype={x._dtype}"
+    if x.layout is not _device.layout.strided:
+        yield f"layout={x.layout}"
     if x.grad_fn is not None:
         yield f"grad_fn=<{x.grad_fn.name()}>"
     elif x.requires_grad:
         yield "requires_grad=True"
 
 
+def bare_values(input: Tensor) -> str:
+    """The text up to the notes."""
+    if not input.numel():
+        return "tensor([]"
+    values = _edges(input.detach()) if input.numel() > _options["threshold"] else input.tolist()
+    return "tensor(" + _laid_out(values, input.ndim, _INDENT, *_style(list(_numbers(values)) or [0], input._dtype))
+
+
 @special
 def __repr__(input: Tensor) -> str:
-    text = "tensor([]"
-    if input.numel():
-        values = _edges(input.detach()) if input.numel() > _options["threshold"] else input.tolist()
-        text = "tensor(" + _laid_out(values, input.ndim, _INDENT, *_style(list(_numbers(values)) or [0], input._dtype))
-    for note in _notes(input):
+    text = bare_values(input)
+    for note in notes(input):
         fits = len(text) - text.rfind("\n") + len(note) + 3 <= _options["linewidth"]
         text += (", " if fits else ",\n" + " " * _INDENT) + note
     return text + ")"

@@ -9,6 +9,7 @@ from typing import Any
 from .. import _api
 from .._api import full_like, where, zeros_like
 from .._core.tensor import Tensor
+from ._sparse import stored_part
 from .optimizer import Group, Optimizer, ParamsT, _scalar, _settings
 
 
@@ -26,7 +27,9 @@ class _Elementwise(Optimizer):
         return self.state[param]
 
     def _update(self, param: Tensor, grad: Tensor, group: Group) -> None:
-        state = self._state_of(param, group)
+        self._decay_and_move(param, grad, self._state_of(param, group), group)
+
+    def _decay_and_move(self, param: Tensor, grad: Tensor, state: dict[str, Any], group: Group) -> None:
         state["step"] += 1
         settings = SimpleNamespace(**{name: _as_numbers(value) for name, value in group.items() if name != "params"})
         if group.get("weight_decay") and group.get("decoupled_weight_decay"):
@@ -76,7 +79,11 @@ class Adagrad(_Elementwise):
             state["sum"].share_memory_()
 
     def _first_state(self, param: Tensor, group: Group) -> dict[str, Tensor]:
-        return {"sum": _filled(param, self.defaults["initial_accumulator_value"])}
+        return {"sum": _filled(param._stored_values(), self.defaults["initial_accumulator_value"])}
+
+    def _update_sparse(self, param: Tensor, grad: Tensor, group: Group) -> None:
+        with stored_part(param, grad, self._state_of(param, group)) as parts:
+            self._decay_and_move(*parts, group)
 
     def _move(self, param: Tensor, grad: Tensor, state: Any, group: Any, step: float) -> None:
         scale = state.sum.addcmul_(grad, grad).sqrt() + group.eps

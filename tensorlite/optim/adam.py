@@ -1,16 +1,16 @@
-"""Adam and AdamW."""
+"""Adam and its variants."""
 
 from __future__ import annotations
 
 import math
 from typing import Any
 
-from .._api import zeros_like
 from .._core.tensor import Tensor
 from ..ops._steps import adam_step
+from ._sparse import stored_part, zero_state
 from .optimizer import Group, Optimizer, ParamsT, _scalar, _settings
 
-__all__ = ["Adam", "AdamW"]
+__all__ = ["Adam", "AdamW", "SparseAdam"]
 
 
 class Adam(Optimizer):
@@ -34,13 +34,22 @@ class Adam(Optimizer):
     ) -> None:
         super().__init__(params, _settings(locals()))
 
-    def _update(self, param: Tensor, grad: Tensor, group: Group) -> None:
+    def _state_of(self, param: Tensor, group: Group) -> dict[str, Any]:
         state = self.state[param]
         if not state:
-            state["step"] = _scalar()
-            state.update({name: zeros_like(param) for name in ("exp_avg", "exp_avg_sq")})
+            state.update(step=_scalar(), exp_avg=zero_state(param), exp_avg_sq=zero_state(param))
         if group["amsgrad"] and "max_exp_avg_sq" not in state:
-            state["max_exp_avg_sq"] = zeros_like(param)
+            state["max_exp_avg_sq"] = zero_state(param)
+        return state
+
+    def _update(self, param: Tensor, grad: Tensor, group: Group) -> None:
+        self._move(param, grad, self._state_of(param, group), group)
+
+    def _update_sparse(self, param: Tensor, grad: Tensor, group: Group) -> None:
+        with stored_part(param, grad, self._state_of(param, group)) as parts:
+            self._move(*parts, group)
+
+    def _move(self, param: Tensor, grad: Tensor, state: dict[str, Any], group: Group) -> None:
         count = float(state["step"]) + 1
         lr, decay, beta1, beta2 = map(float, (group["lr"], group["weight_decay"], *group["betas"]))
         decoupled = group["decoupled_weight_decay"]
@@ -77,3 +86,32 @@ class AdamW(Adam):
         super().__setstate__(state)
         for group in self.param_groups:  # the state may have been saved by an Adam
             group["decoupled_weight_decay"] = True
+
+
+class SparseAdam(Optimizer):
+    """Adam for sparse gradients alone. It adds ``eps`` before it corrects the second moment's bias."""
+
+    def __init__(
+        self, params: ParamsT, lr: float = 1e-3, betas: tuple[float, float] = (0.9, 0.999), eps: float = 1e-8,
+        maximize: bool = False,
+    ) -> None:  # fmt: skip
+        super().__init__(params, _settings(locals()))
+        if not (lr > 0 and eps > 0):
+            raise ValueError(f"SparseAdam: lr and eps must be positive, got {lr} and {eps}")
+        if any(param.is_complex() or param._handle_op is not None for param in self._parameters()):
+            raise ValueError("SparseAdam: needs dense, real parameters")
+
+    def _update(self, param: Tensor, grad: Tensor, group: Group) -> None:
+        raise RuntimeError("SparseAdam does not support dense gradients. Use Adam, which takes both kinds.")
+
+    def _update_sparse(self, param: Tensor, grad: Tensor, group: Group) -> None:
+        state, (beta1, beta2) = self.state[param], map(float, group["betas"])
+        if not state:
+            state.update(step=0, exp_avg=zero_state(param), exp_avg_sq=zero_state(param))
+        state["step"] += 1
+        size = float(group["lr"]) * math.sqrt(1 - beta2 ** int(state["step"])) / (1 - beta1 ** int(state["step"]))
+        with stored_part(param, grad, state) as (rows, slopes, moments):
+            adam_step(
+                (rows, moments["exp_avg"], moments["exp_avg_sq"], None), slopes, step_size=size, square_correction=1.0,
+                beta1=beta1, beta2=beta2, eps=float(group["eps"]), weight_decay=0.0, shrink=1.0,
+            )  # fmt: skip

@@ -136,9 +136,15 @@ class Optimizer:
         with no_grad():
             for group in self.param_groups:
                 for param in group["params"]:
-                    if param.grad is not None:
-                        self._update(param, -param.grad if group.get("maximize") else param.grad, group)
+                    if (grad := param._grad) is not None:
+                        update = self._update if grad._handle_op is None else self._update_sparse
+                        update(param, -grad if group.get("maximize") else grad, group)
         return loss
+
+    def _update_sparse(self, param: Tensor, grad: Tensor, group: Group) -> None:
+        raise RuntimeError(
+            f"{type(self).__name__} does not support sparse gradients. Use SGD, Adagrad, Adam, AdamW or SparseAdam."
+        )
 
     def _update(self, param: Tensor, grad: Tensor, group: Group) -> None:
         raise NotImplementedError(f"{type(self).__name__} must define step")

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from .._api import zeros_like
+from typing import Any
+
 from .._core.tensor import Tensor
 from ..ops._steps import sgd_step
+from ._sparse import stored_part, zero_state
 from .optimizer import Group, Optimizer, ParamsT, _settings
 
 __all__ = ["SGD"]
@@ -32,11 +34,38 @@ class SGD(Optimizer):
             raise ValueError("SGD: Nesterov momentum requires a momentum and zero dampening")
 
     def _update(self, param: Tensor, grad: Tensor, group: Group) -> None:
-        settings = {name: float(group[name]) for name in ("lr", "momentum", "dampening", "weight_decay")}
-        velocity = None
-        if settings["momentum"]:
-            state = self.state[param]
-            if state.get("momentum_buffer") is None:  # the first velocity is the undamped gradient
-                state["momentum_buffer"], settings["dampening"] = zeros_like(param), 0.0
-            velocity = state["momentum_buffer"]
-        sgd_step((param, velocity), grad, nesterov=bool(group["nesterov"]), **settings)
+        first = self._prepare(param, group)
+        self._move(param, grad, self.state[param] if group["momentum"] else {}, group, first)
+
+    def _update_sparse(self, param: Tensor, grad: Tensor, group: Group) -> None:
+        if group["momentum"] and not group["weight_decay"] and param._handle_op is None:
+            # As in PyTorch, every row that has a velocity keeps moving.
+            state, momentum = self.state[param], float(group["momentum"])
+            before = state.get("momentum_buffer")
+            velocity = grad.clone() if before is None else (before * momentum).add(grad, alpha=1 - group["dampening"])
+            state["momentum_buffer"] = velocity
+            param.add_(grad.add(velocity, alpha=momentum) if group["nesterov"] else velocity, alpha=-float(group["lr"]))
+            return
+        first = self._prepare(param, group)
+        with stored_part(param, grad, self.state[param] if group["momentum"] else {}) as parts:
+            self._move(*parts, group, first)
+
+    def _prepare(self, param: Tensor, group: Group) -> bool:
+        """Make sure of a dense velocity if one is needed, and return whether it is new."""
+        if not group["momentum"]:
+            return False
+        velocity = self.state[param].get("momentum_buffer")
+        if velocity is None or velocity._handle_op is not None:
+            self.state[param]["momentum_buffer"] = zero_state(param) if velocity is None else velocity.to_dense()
+        return velocity is None
+
+    def _move(self, param: Tensor, grad: Tensor, state: dict[str, Any], group: Group, first: bool) -> None:
+        sgd_step(
+            (param, state.get("momentum_buffer")),
+            grad,
+            lr=float(group["lr"]),
+            momentum=float(group["momentum"]),
+            dampening=0.0 if first else float(group["dampening"]),  # the first velocity is the undamped gradient
+            weight_decay=float(group["weight_decay"]),
+            nesterov=bool(group["nesterov"]),
+        )

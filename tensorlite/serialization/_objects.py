@@ -9,6 +9,7 @@ from .. import _device, _dtypes, _shapes
 from .._core.tensor import Tensor
 from ..nn.parameter import Parameter
 from ..ops import _storage, _typed
+from ..sparse._creation import from_parts
 from ..torch_version import TorchVersion
 from ._errors import BadFile, damaged, overclaims
 
@@ -67,6 +68,13 @@ def tensor_v1(storage: Any, offset: Any, size: Any, stride: Any) -> Tensor:
     return tensor_v2(storage, offset, size, stride, False, None)
 
 
+def sparse_tensor(layout: _device.layout, parts: tuple[Any, ...]) -> Tensor:
+    try:
+        return from_parts(layout, *parts)
+    except RuntimeError as error:
+        raise damaged(str(error)) from None
+
+
 def _with_attributes(tensor: Tensor, state: Any) -> Tensor:
     if hasattr(tensor, "__setstate__"):
         tensor.__setstate__(state)
@@ -115,6 +123,7 @@ PYTORCH_NAMES: dict[str, Any] = {
     "torch._utils._rebuild_tensor": tensor_v1,
     "torch._utils._rebuild_tensor_v2": tensor_v2,
     "torch._utils._rebuild_tensor_v3": tensor_v3,
+    "torch._utils._rebuild_sparse_tensor": sparse_tensor,
     "torch._utils._rebuild_parameter": parameter,
     "torch._utils._rebuild_parameter_with_state": parameter_with_state,
     "torch._tensor._rebuild_from_type_v2": tensor_of_class,

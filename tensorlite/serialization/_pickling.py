@@ -19,6 +19,7 @@ from ..backends._kernels import raw
 from ..nn import Module, Parameter
 from ..ops._conversion import user_attributes
 from ..ops._storage import UntypedStorage
+from ..sparse._tensor import SparseTensor
 from ..torch_version import TorchVersion
 from . import _objects
 
@@ -96,11 +97,14 @@ class _AsPyTorch(pickle._Pickler):
 
     def reduce_tensor(self, x: Tensor) -> Any:
         cls, state = type(x), user_attributes(x)
-        if cls.__reduce_ex__ is not Tensor.__reduce_ex__ or cls.__reduce__ is not Tensor.__reduce__:
+        base = SparseTensor if isinstance(x, SparseTensor) else Tensor
+        if cls.__reduce_ex__ is not base.__reduce_ex__ or cls.__reduce__ is not base.__reduce__:
             return NotImplemented
         if isinstance(x, Parameter):
             args = x.detach(), x.requires_grad, _no_hooks()
             return (_objects.parameter_with_state, (*args, state)) if state else (_objects.parameter, args)
+        if isinstance(x, SparseTensor):
+            return _objects.sparse_tensor, (x.layout, x._parts())
         build, args = self.reduce_dense(x)
         return (_objects.tensor_of_class, (build, cls, args, state)) if state or cls is not Tensor else (build, args)
 

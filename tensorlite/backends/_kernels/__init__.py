@@ -22,3 +22,4 @@ from .pooling import Spans, max_pool, max_pool_grad, sum_pool
 from .products import linear, matmul
 from .random import Key, dropout, integers, normal, permutation, uniform
 from .reduction import arg_extreme, argsort, cumsum, sum
+from .sparse import sampled_product, sort_keys, spmm

@@ -79,6 +79,37 @@ def _matmul(backend: Backend, a: Array, b: Array, bias: Array | None = None) -> 
     return _compiled("products", "matmul")(a, b, bias)
 
 
+@NUMBA.kernel("spmm")
+def _spmm(backend: Backend, x: Array, values: Array | None, starts: Array, columns: Array) -> Any:
+    worthwhile = len(columns) * x.shape[1] >= _LEAST_ELEMENTS and x.dtype in _FLOATS
+    return _compiled("sparse", "spmm")(x, values, starts, columns) if worthwhile else NotImplemented
+
+
+@NUMBA.kernel("sampled_product")
+def _sampled_product(backend: Backend, a: Array, b: Array, rows: Array, columns: Array) -> Any:
+    worthwhile = len(rows) * a.shape[1] >= _LEAST_ELEMENTS and a.dtype in _FLOATS
+    return _compiled("sparse", "sampled_product")(a, b, rows, columns) if worthwhile else NotImplemented
+
+
+def _picks_many_rows(x: Array, index: tuple[Array, ...]) -> bool:
+    plain = len(index) == 1 and x.ndim > 1 and x.dtype in _FLOATS and x.flags.c_contiguous
+    return plain and index[0].dtype == np.int64 and index[0].size * math.prod(x.shape[1:]) >= _LEAST_ELEMENTS
+
+
+@NUMBA.kernel("gather")
+def _gather(backend: Backend, x: Array, *, index: tuple[Array, ...]) -> Any:
+    return _compiled("sparse", "gather")(x, index[0]) if _picks_many_rows(x, index) else NotImplemented
+
+
+@NUMBA.kernel("scatter")
+def _scatter(backend: Backend, x: Array, index: tuple[Array, ...], values: Array, accumulate: bool) -> Any:
+    if accumulate or not _picks_many_rows(x, index) or values.shape != (index[0].size, *x.shape[1:]):
+        return NotImplemented
+    (rows,) = index  # threads must never write the same row
+    distinct = rows.ndim == 1 and rows[0] >= 0 and (rows[1:] > rows[:-1]).all() and not np.may_share_memory(x, values)
+    return _compiled("sparse", "scatter")(x, rows, values) if distinct else NotImplemented
+
+
 @NUMBA.kernel("conv_scratch")
 def _conv_scratch(
     backend: Backend, channels: int, filters: int, padded: Shape, window: Window, groups: int, dtype: _dtypes.dtype

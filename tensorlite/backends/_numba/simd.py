@@ -272,6 +272,18 @@ def transpose_tile(call: Call) -> None:
             call.access(vector, target, start(call.arg(1), target_rows, j, columns), rows, column)
 
 
+@instruction(lambda pointer, offset, count: types.none)
+def prefetch(call: Call) -> None:
+    """``prefetch(pointer, offset, count)``: start reading up to four cache lines that will be needed soon."""
+    builder, per_line = call.builder, 512 // call.types[0].dtype.bitwidth
+    for line in range(4):
+        further = builder.select(
+            builder.icmp_signed(">", call.arg(2), _I64(line * per_line)), _I64(line * per_line), _I64(0)
+        )
+        address = builder.gep(call.values[0], [builder.add(call.arg(1), further)])
+        call.llvm("prefetch.p0", ir.VoidType(), builder.bitcast(address, cgutils.voidptr_t), _I32(0), _I32(3), _I32(1))
+
+
 @instruction(lambda pointer, offset: pointer)
 def advanced(call: Call) -> Any:
     """``advanced(pointer, offset)``: the pointer moved on by some elements."""

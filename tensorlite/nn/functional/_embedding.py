@@ -1,7 +1,7 @@
 """Embeddings."""
 
-from ...ops import _embedding
 from ...ops._export import checked
+from ...sparse import _embedding
 
 __all__ = ["embedding", "embedding_bag"]
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 from ..._api import empty
 from ..._core.tensor import Tensor
 from ..._dtypes import DType
-from ...ops._embedding import padding_row
+from ...sparse._embedding import padding_row
 from .. import init
 from ..functional._embedding import embedding, embedding_bag
 from ..parameter import Parameter

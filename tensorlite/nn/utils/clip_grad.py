@@ -15,11 +15,6 @@ __all__ = ["clip_grad_norm", "clip_grad_norm_", "clip_grad_value_", "clip_grads_
 Tensors = Tensor | Iterable[Tensor]
 
 
-def _stored(x: Tensor) -> Tensor:
-    """The values that ``x`` holds, in its own memory, with each entry once."""
-    return x
-
-
 def _gradients(parameters: Tensors) -> list[Tensor]:
     return [param.grad for param in as_tuple(parameters) if param.grad is not None]
 
@@ -29,7 +24,7 @@ def get_total_norm(
     tensors: Tensors, norm_type: float = 2.0, error_if_nonfinite: bool = False, foreach: bool | None = None
 ) -> Tensor:
     """Return the norm of all the tensors' elements, as if they were one vector."""
-    norms = [_stored(x).norm(float(norm_type)) for x in as_tuple(tensors)]
+    norms = [x._stored_values().norm(float(norm_type)) for x in as_tuple(tensors)]
     total = stack([norm.to(norms[0].device) for norm in norms]).norm(float(norm_type)) if norms else tensor(0.0)
     if error_if_nonfinite and not total.isfinite():
         raise RuntimeError(
@@ -47,7 +42,7 @@ def clip_grads_with_norm_(
     factor = float(max_norm) / (total_norm + 1e-6)
     if not factor >= 1:  # NaN too
         for grad in _gradients(parameters):
-            _stored(grad).mul_(factor.to(grad.device))
+            grad._stored_values().mul_(factor.to(grad.device))
 
 
 def clip_grad_norm_(
@@ -73,4 +68,4 @@ clip_grad_norm = clip_grad_norm_  # its name before PyTorch 0.4
 def clip_grad_value_(parameters: Tensors, clip_value: float, foreach: bool | None = None) -> None:
     """Clamp every element of the gradients to ``[-clip_value, clip_value]``."""
     for grad in _gradients(parameters):
-        _stored(grad).clamp_(-float(clip_value), float(clip_value))
+        grad._stored_values().clamp_(-float(clip_value), float(clip_value))

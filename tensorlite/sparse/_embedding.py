@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import operator
+from typing import Any
 
 from .. import _dtypes
+from .._api import arange
 from .._core import writes
 from .._core.modes import no_grad
 from .._core.tensor import Tensor
@@ -12,26 +14,61 @@ from .._dispatch import Primitive
 from .._shapes import Shape
 from ..backends import _kernels
 from ..backends._backend import Array, Backend
-from ._creation import arange
-from ._indexing import bounds
+from ..ops._arithmetic import conjugate
+from ..ops._indexing import bounds
+from ._multiply import merged_values, sampled, spmm
+from ._pattern import Pattern, take
+from ._tensor import build
+
+
+def _table_grad(used: Pattern, sums: Tensor, by_frequency: bool, sparse: bool) -> Tensor:
+    """``sums`` has the gradient of each distinct row among those ``used``."""
+    distinct, _, starts = used.merge
+    sums = sums / starts.diff().unsqueeze(1) if by_frequency else sums
+    if sparse:
+        return build(distinct, sums)
+    return writes.write("embedding", sums.new_zeros(used.sizes + sums._shape[1:]), sums, distinct.indices)
 
 
 @Primitive.define("embedding", widens="", tensors=("rows",))
-def _look_up(backend: Backend, weight: Array, *, rows: Array, padding_idx: int | None, by_frequency: bool) -> Array:
+def _look_up(backend: Backend, weight: Array, *, rows: Array, **for_gradient: Any) -> Array:
     return _kernels.gather(backend, weight, index=(rows,))
 
 
-def _table_grad(grad: Tensor, weight_shape: Shape, rows: Tensor, padding_idx: int | None, by_frequency: bool) -> Tensor:
+@_look_up.gradients
+def _look_up_grad(
+    grad: Tensor, weight_shape: Shape, rows: Tensor, padding_idx: int | None, by_frequency: bool, sparse: bool
+) -> Tensor:
     rows, grad = rows.reshape(-1), grad.reshape(rows.numel(), weight_shape[1])
     if padding_idx is not None:
         kept = rows != padding_idx
         rows, grad = rows[kept], grad[kept]
-    if by_frequency:
-        grad = grad / _counts(rows, weight_shape[0])[rows].unsqueeze(1)
-    return writes.write("embedding", grad.new_zeros(weight_shape), grad, (rows,), True)
+    used = Pattern(weight_shape[:1], [rows], False)
+    return _table_grad(used, merged_values(used, grad), by_frequency, sparse)
 
 
-_look_up.gradients(_table_grad)
+@Primitive.define("embedding_bag", kinds="fc", tensors=("starts", "rows"))
+def _add_up(
+    backend: Backend, weight: Array, factors: Array, *, starts: Array, rows: Array, **for_gradient: Any
+) -> Array:
+    return _kernels.spmm(backend, weight, factors, starts, rows)
+
+
+def _add_up_grad(
+    grad: Tensor, factors: Tensor | None, rows: Tensor, bags: Pattern, by_frequency: bool, sparse: bool
+) -> Tensor:
+    """Multiply by the transpose of ``bags``, less its empty rows, which are most of a large table."""
+    used = Pattern(bags.sizes[1:], [rows], False)
+    distinct, order, starts = used.merge
+    transposed = Pattern(
+        (distinct.count, len(grad)), [starts.diff().repeat_interleave(), take(bags.indices[0], order)], False
+    )
+    transposed.starts = starts
+    sums = spmm(transposed, None if factors is None else take(conjugate(factors), order), grad)
+    return _table_grad(used, sums, by_frequency, sparse)
+
+
+_add_up.gradients(_add_up_grad, lambda grad, weight, rows, bags: sampled(grad, conjugate(weight), pattern=bags))
 
 
 def _counts(labels: Tensor, size: int) -> Tensor:
@@ -52,9 +89,7 @@ def padding_row(op: str, padding_idx: int | None, size: int) -> int | None:
     return operator.index(padding_idx) % max(size, 1)
 
 
-def _checked_rows(op: str, input: Tensor, weight: Tensor, error: type[Exception], sparse: bool) -> Tensor:
-    if sparse:
-        raise NotImplementedError(f"{op}: sparse gradients are not supported")
+def _checked_rows(op: str, input: Tensor, weight: Tensor, error: type[Exception]) -> Tensor:
     rows = _integers(op, "indices", input)
     low, high = bounds(rows)
     if low < 0 or high >= weight._shape[0]:
@@ -82,16 +117,17 @@ def embedding(
     """Return the rows of ``weight`` that ``input`` lists.
 
     Row ``padding_idx`` gets no gradient. With ``max_norm``, longer rows are first scaled down, in ``weight`` itself.
+    With ``sparse``, the gradient is row-sparse.
     """
     if weight.ndim != 2:
         raise RuntimeError(f"embedding: the weight must be 2-D, got shape {weight._shape}")
     padding_idx = padding_row("embedding", padding_idx, weight._shape[0])
-    rows = _checked_rows("embedding", input, weight, IndexError, sparse)
+    rows = _checked_rows("embedding", input, weight, IndexError)
     if max_norm is not None:
         _limit_norms(weight, rows, max_norm, norm_type)
     if not rows._shape:  # a 0-d index may be taken for a number, which would give a view
         return embedding(rows.view(1), weight, padding_idx, None, norm_type, scale_grad_by_freq, sparse)[0]
-    return _look_up(weight, rows=rows, padding_idx=padding_idx, by_frequency=scale_grad_by_freq)
+    return _look_up(weight, rows=rows, padding_idx=padding_idx, by_frequency=scale_grad_by_freq, sparse=sparse)
 
 
 def _bags(input: Tensor, offsets: Tensor | None, include_last_offset: bool) -> tuple[Tensor, int]:
@@ -158,20 +194,19 @@ def embedding_bag(
     if padding_idx is not None and not -len(weight) <= padding_idx < len(weight):
         raise RuntimeError(f"{op}: padding_idx must be within num_embeddings, {len(weight)}, got {padding_idx}")
     bags, count = _bags(input, offsets, include_last_offset)
-    rows = _checked_rows(op, input, weight, RuntimeError, sparse).reshape(-1)
+    rows = _checked_rows(op, input, weight, RuntimeError).reshape(-1)
     if max_norm is not None:
         _limit_norms(weight, rows, max_norm, norm_type)
     kept: slice | Tensor = slice(len(bags))
     if padding_idx is not None:
         kept = (rows[kept] != padding_idx % len(weight)).nonzero()[:, 0]
     rows, bags = rows[kept], bags[kept]
-    values = _look_up(weight, rows=rows, padding_idx=None, by_frequency=scale_grad_by_freq)
     if mode == "max" and len(bags):
+        values = _look_up(weight, rows=rows, padding_idx=None, by_frequency=False, sparse=False)
         return _largest_of_bags(values, bags, _counts(bags, count))
-    values = values.float() if weight._dtype in _dtypes.HALF_PRECISION else values
-    if factors is not None:
-        values = values * factors.reshape(-1, 1)[kept]
-    totals = writes.write(op, values.new_zeros((count, weight._shape[1])), values, (bags,), True)
-    if mode == "mean":
-        totals = totals / _counts(bags, count).clamp(min=1).unsqueeze(1)
-    return totals.to(weight._dtype)
+    pattern = Pattern((count, len(weight)), [bags, rows], False)
+    totals = _add_up(
+        weight, None if factors is None else factors.reshape(-1)[kept], starts=pattern.starts, rows=rows, bags=pattern,
+        by_frequency=scale_grad_by_freq, sparse=sparse,
+    )  # fmt: skip
+    return totals / pattern.starts.diff().clamp(min=1).unsqueeze(1) if mode == "mean" else totals

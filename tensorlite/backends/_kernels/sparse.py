@@ -1,0 +1,33 @@
+"""Products with a sparse matrix, and the sort that puts its entries in order."""
+
+from __future__ import annotations
+
+from .._backend import Array, Backend, kernel
+from .indexing import replace
+
+_ELEMENTS_AT_ONCE = 1 << 22
+
+
+@kernel
+def sort_keys(backend: Backend, keys: Array, *, bound: int) -> Array:
+    """The stable order of a vector of int64 in ``[0, bound)``."""
+    return backend.xp.astype(backend.xp.argsort(keys, stable=True), backend.xp.int64)
+
+
+@kernel
+def spmm(backend: Backend, dense: Array, values: Array | None, starts: Array, columns: Array) -> Array:
+    """A CSR matrix times ``dense``. With no ``values``, every entry is one. Columns may repeat, in any order."""
+    xp = backend.xp
+    terms = xp.take(dense, columns, axis=0)
+    rows = xp.searchsorted(starts, xp.arange(columns.shape[0], dtype=starts.dtype), side="right") - 1
+    zeros = xp.zeros((starts.shape[0] - 1, dense.shape[1]), dtype=dense.dtype)
+    return replace(backend, zeros, rows, terms if values is None else terms * values[:, None], "add")
+
+
+@kernel
+def sampled_product(backend: Backend, a: Array, b: Array, rows: Array, columns: Array) -> Array:
+    """``(a @ b.T)[rows, columns]``, without the other entries."""
+    xp, count, step = backend.xp, rows.shape[0], _ELEMENTS_AT_ONCE // max(a.shape[1], 1) + 1
+    pieces = [slice(start, min(start + step, count)) for start in range(0, count or 1, step)]
+    terms = (xp.take(a, rows[piece], axis=0) * xp.take(b, columns[piece], axis=0) for piece in pieces)
+    return xp.concat([xp.sum(each, axis=1, dtype=a.dtype) for each in terms])

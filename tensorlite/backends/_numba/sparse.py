@@ -1,0 +1,125 @@
+"""Kernels that pick rows of a dense matrix by index: sparse products, gathers and scatters."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .._backend import Array
+from . import buffers
+from .compiler import Floats, Int64s
+from .copying import ITEM, dense, items_for
+from .frontend import inline
+from .pool import parallel
+from .simd import advanced, fma, given, lane_sum, lanes, load, prefetch, store, zeros
+
+_AHEAD = 12  # entries between asking for a row and using it
+_SUM_BLOCK = 256  # summing block by block keeps long rows accurate in float32
+
+
+@inline
+def _first_row(starts: Int64s, rows: int, work: int) -> int:
+    """The first row with at least ``work`` entries and rows before it."""
+    low, high = 0, rows
+    while low < high:
+        middle = (low + high) >> 1
+        low, high = (middle + 1, high) if starts[middle] + middle < work else (low, middle)
+    return low
+
+
+@inline
+def _weighted_rows(
+    zero: Any, span: int, out: Floats, x: Floats, values: Floats, columns: Int64s, start: int, stop: int, last: int,
+    width: int,
+) -> None:  # fmt: skip
+    for column in range(0, width, span):
+        total, count = zero, width - column
+        for block in range(start, stop, _SUM_BLOCK):
+            sums = zero
+            for entry in range(block, min(block + _SUM_BLOCK, stop)):
+                prefetch(x, columns[min(entry + _AHEAD, last)] * width + column, count)
+                row = load(x, columns[entry] * width + column, count, zero)
+                sums = fma(values[entry], row, sums) if given(values) else row + sums
+            total = total + sums
+        store(out, column, count, total)
+
+
+@parallel
+def _spmm(
+    item: int, out: Floats, x: Floats, values: Floats, starts: Int64s, columns: Int64s, rows: int, width: int,
+    share: int,
+) -> None:  # fmt: skip
+    for row in range(_first_row(starts, rows, item * share), _first_row(starts, rows, (item + 1) * share)):
+        args = (advanced(out, row * width), x, values, columns, starts[row], starts[row + 1], starts[rows] - 1, width)
+        if width == 1:
+            total = 0.0
+            for entry in range(starts[row], starts[row + 1]):
+                total += values[entry] * x[columns[entry]] if given(values) else x[columns[entry]]
+            out[row] = total
+        elif width <= lanes(x):
+            _weighted_rows(zeros(x), lanes(x), *args)
+        elif width <= 2 * lanes(x):
+            _weighted_rows(zeros(x, 2), 2 * lanes(x), *args)
+        else:
+            _weighted_rows(zeros(x, 4), 4 * lanes(x), *args)
+
+
+def spmm(x: Array, values: Array | None, starts: Array, columns: Array) -> Array:
+    rows, width = len(starts) - 1, x.shape[1]
+    out, share = buffers.empty((rows, width), x.dtype), items_for(8 * ITEM, max(width, 8))
+    arrays = [each if each is None else np.ascontiguousarray(each) for each in (values, starts, columns)]
+    _spmm(items_for(len(columns) + rows, share), out, dense(x), *arrays, rows, width, share)
+    return out
+
+
+@parallel
+def _sampled(
+    item: int, out: Floats, a: Floats, b: Floats, rows: Int64s, columns: Int64s, count: int, width: int, share: int
+) -> None:
+    for entry in range(item * share, min((item + 1) * share, count)):
+        prefetch(b, columns[min(entry + _AHEAD, count - 1)] * width, width)
+        sums = zeros(a)
+        for at in range(0, width, lanes(a)):
+            left = width - at
+            sums = fma(load(a, rows[entry] * width + at, left), load(b, columns[entry] * width + at, left), sums)
+        out[entry] = lane_sum(sums)
+
+
+def sampled_product(a: Array, b: Array, rows: Array, columns: Array) -> Array:
+    count, width = len(rows), a.shape[1]
+    out, share = buffers.empty((count,), a.dtype), items_for(8 * ITEM, max(width, 8))
+    places = map(np.ascontiguousarray, (rows, columns))
+    _sampled(items_for(count, share), out, dense(a), dense(b), *places, count, width, share)
+    return out
+
+
+@parallel
+def _move_rows(
+    item: int, table: Floats, listed: Floats, rows: Int64s, count: int, size: int, width: int, share: int, put: int
+) -> None:
+    for entry in range(item * share, min((item + 1) * share, count)):
+        prefetch(table, rows[min(entry + _AHEAD, count - 1)] * width, width)
+        there, here = advanced(table, (rows[entry] + size * (rows[entry] < 0)) * width), advanced(listed, entry * width)
+        target, source = (there, here) if put else (here, there)
+        for at in range(0, width, lanes(table)):
+            store(target, at, width - at, load(source, at, width - at))
+
+
+def _move(table: Array, listed: Array, rows: Array, put: bool) -> None:
+    width = table.size // len(table)
+    share = items_for(ITEM, width)
+    _move_rows(
+        items_for(rows.size, share), table, listed, np.ascontiguousarray(rows), rows.size, len(table), width, share, put
+    )
+
+
+def gather(x: Array, rows: Array) -> Array:
+    out = buffers.empty(rows.shape + x.shape[1:], x.dtype)
+    _move(x, out, rows, False)
+    return out
+
+
+def scatter(x: Array, rows: Array, values: Array) -> Array:
+    _move(x, dense(values), rows, True)
+    return x

@@ -1,0 +1,234 @@
+"""Making sparse tensors from their parts, from SciPy and at random. Indices are always checked, and copied."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from .. import _api, _device, _dtypes, _shapes
+from .._core.generator import Generator
+from .._core.tensor import Tensor
+from .._dtypes import DType
+from .._shapes import Ints
+from ..ops._export import checked, function
+from ..ops._indexing import bounds
+from ..ops._typed import PREFIXES
+from ._pattern import Pattern
+from ._tensor import SparseTensor, build, entries
+
+
+def _integers(op: str, name: str, data: Any, ndim: int, values: Tensor) -> Tensor:
+    index = _api.as_tensor(data, device=values.device)
+    if index.numel() and index._dtype._category != 1:
+        raise RuntimeError(f"{op}: {name} must be integers, got {index._dtype}")
+    if index.ndim != ndim:
+        raise RuntimeError(f"{op}: {name} must have {ndim} dimensions, got shape {index._shape}")
+    return index
+
+
+def _coordinates(op: str, what: str, index: Tensor, size: int | None) -> tuple[Tensor, int]:
+    index = index.to(_dtypes.int64, copy=True)
+    low, high = bounds(index)
+    size = max(high + 1, 0) if size is None else size
+    if low < 0 or high >= size:
+        at = int(((index < 0) | (index >= size)).nonzero()[0])
+        raise RuntimeError(f"{op}: entry {at} has the {what} {int(index[at])}, which is out of range for size {size}")
+    return index, size
+
+
+def _finished(x: Tensor, requires_grad: bool) -> Tensor:
+    return x.detach().requires_grad_() if requires_grad and not x.requires_grad else x
+
+
+@function(out=False)
+def sparse_coo_tensor(
+    indices: Any = None, values: Any = None, size: Ints | None = None, *, dtype: DType | None = None,
+    device: Any = None, requires_grad: bool = False, check_invariants: bool | None = None,
+    is_coalesced: bool | None = None,
+) -> Tensor:  # fmt: skip
+    """Make a COO tensor of ``values`` at ``indices``, which has a row for each sparse dimension.
+
+    Repeated entries add up. Given only a size, nothing is stored.
+    """
+    op = "sparse_coo_tensor"
+    if values is None:
+        size = _shapes.as_shape(op, indices if size is None else size)
+        indices, values = [[]] * len(size), []
+    values = _api.as_tensor(values, dtype, device)
+    values, indices = values if values.ndim else values.view(1), _integers(op, "indices", indices, 2, values)
+    rank, shape = len(indices), None if size is None else _shapes.as_shape(op, size)
+    if not rank:
+        raise NotImplementedError(f"{op}: needs at least one sparse dimension")
+    if indices._shape[1] != len(values):
+        raise RuntimeError(f"{op}: there are {indices._shape[1]} indices but {len(values)} values")
+    if shape is not None and (len(shape) < rank or shape[rank:] != values._shape[1:]):
+        raise RuntimeError(
+            f"{op}: the size {shape} must be {rank} sparse sizes, and then the values' {values._shape[1:]}"
+        )
+    checks = (
+        _coordinates(op, f"index in dimension {dim} of", indices[dim], shape[dim] if shape else None)
+        for dim in range(rank)
+    )
+    coordinates, sizes = zip(*checks)
+    _shapes.as_shape(op, sizes + values._shape[1:])
+    pattern = Pattern(sizes, coordinates, len(values) < 2)
+    if is_coalesced:
+        pattern.ordered = _is_ordered(op, pattern, check_invariants)
+    return _finished(build(pattern, values), requires_grad)
+
+
+def _is_ordered(op: str, pattern: Pattern, required: bool | None) -> bool:
+    keys = pattern.keys()
+    faults = (keys[1:] <= keys[:-1]).nonzero()
+    if len(faults) and (check_sparse_tensor_invariants.is_enabled() if required is None else required):
+        at = int(faults[0]) + 1
+        place = tuple(int(index[at]) for index in pattern.indices)
+        raise RuntimeError(
+            f"{op}: entries must be sorted and distinct, but entry {at}, at {place}, is not after the last"
+        )
+    return not len(faults)
+
+
+@function(out=False)
+def sparse_csr_tensor(
+    crow_indices: Any, col_indices: Any, values: Any, size: Ints | None = None, *, dtype: DType | None = None,
+    device: Any = None, requires_grad: bool = False, check_invariants: bool | None = None,
+) -> Tensor:  # fmt: skip
+    """Make a CSR matrix, whose row ``i`` has the entries from ``crow_indices[i]`` to ``crow_indices[i + 1]``.
+
+    Unsorted or repeated columns are sorted and summed, or with ``check_invariants`` refused.
+    """
+    op, values = "sparse_csr_tensor", _api.as_tensor(values, dtype, device)
+    shape = None if size is None else _shapes.as_shape(op, size)
+    if values.ndim != 1 or (shape is not None and len(shape) != 2):
+        raise NotImplementedError(f"{op}: makes only matrices with a vector of values. Use COO for batches and blocks.")
+    given = _integers(op, "crow_indices", crow_indices, 1, values)
+    starts, columns = given.long(), _integers(op, "col_indices", col_indices, 1, values)
+    if len(columns) != len(values):
+        raise RuntimeError(f"{op}: there are {len(columns)} columns but {len(values)} values")
+    if len(starts) != (wanted := shape[0] + 1 if shape else max(len(starts), 1)):
+        raise RuntimeError(f"{op}: {wanted - 1} rows need {wanted} crow_indices, got {len(starts)}")
+    if (ends := (int(starts[0]), int(starts[-1]))) != (0, len(values)):
+        raise RuntimeError(
+            f"{op}: crow_indices must run from 0 to the {len(values)} entries, not from {ends[0]} to {ends[1]}"
+        )
+    if len(falls := (starts[1:] < starts[:-1]).nonzero()):
+        at = int(falls[0])
+        raise RuntimeError(
+            f"{op}: crow_indices must never fall, but row {at} runs from {int(starts[at])} to {int(starts[at + 1])}"
+        )
+    columns, width = _coordinates(op, "column", columns, None if shape is None else shape[1])
+    index_dtype = _dtypes.int32 if given._dtype is _dtypes.int32 else _dtypes.int64
+    pattern = Pattern(
+        _shapes.as_shape(op, (len(starts) - 1, width)), [starts.diff().repeat_interleave(), columns], False, index_dtype
+    )
+    pattern.ordered = _is_ordered(op, pattern, check_invariants)
+    return _finished(build(pattern, values, True), requires_grad)
+
+
+@checked
+def row_sparse_tensor(rows: Any, values: Any, size: Ints | None = None, **options: Any) -> Tensor:
+    """Make a tensor whose ``rows`` hold ``values``. The options are those of ``sparse_coo_tensor``."""
+    if (rows := _api.as_tensor(rows)).ndim != 1:
+        raise RuntimeError(f"row_sparse_tensor: rows must be a vector, got shape {rows._shape}")
+    return sparse_coo_tensor(rows.unsqueeze(0), values, size, **options)
+
+
+def from_parts(layout: _device.layout, *parts: Any) -> Tensor:
+    """The reverse of ``SparseTensor._parts``."""
+    if layout is _device.layout.sparse_csr:
+        return sparse_csr_tensor(*parts)
+    return sparse_coo_tensor(*parts[:3], is_coalesced=any(parts[3:]))
+
+
+def _unpickle(layout: str, parts: tuple[Any, ...], requires_grad: bool) -> Tensor:
+    """Pickles name this function, so its path and its arguments must never change."""
+    return from_parts(_device.layout[layout], *parts).requires_grad_(requires_grad)
+
+
+_unpickle.__module__ = __package__
+
+
+def from_scipy(matrix: Any, *, dtype: DType | None = None, device: Any = None) -> Tensor:
+    """Copy a SciPy sparse matrix or array. Its COO format gives a COO tensor, and any other a CSR one."""
+    if not hasattr(matrix, "tocsr"):
+        raise TypeError(f"from_scipy: needs a SciPy sparse matrix or array, got {type(matrix).__name__}")
+    matrix = matrix.tocoo() if matrix.format == "coo" or matrix.ndim != 2 else matrix.tocsr()
+    values = _api.tensor(matrix.data, dtype=dtype, device=device)
+    if matrix.format == "coo":
+        return sparse_coo_tensor(_api.stack([_api.tensor(each) for each in matrix.coords]), values, matrix.shape)
+    return sparse_csr_tensor(matrix.indptr, matrix.indices, values, matrix.shape, check_invariants=False)
+
+
+def to_scipy(input: Tensor) -> Any:
+    """Copy a sparse tensor into a SciPy ``csr_array`` or ``coo_array``."""
+    import scipy.sparse
+
+    if not isinstance(input, SparseTensor):
+        raise RuntimeError("to_scipy: needs a sparse tensor. Use to_sparse() or numpy().")
+    pattern, values = entries(input.detach().cpu(), input.ndim)
+    data, *coordinates = (x.clone().numpy() for x in (values, *pattern.indices))
+    result = scipy.sparse.coo_array((data, tuple(coordinates)), input._shape)
+    return result.tocsr() if input.is_sparse_csr else result
+
+
+@checked
+def rand(
+    size: Ints, density: float = 0.01, *, layout: _device.layout | None = None, dtype: DType | None = None,
+    device: Any = None, generator: Generator | None = None, requires_grad: bool = False,
+) -> Tensor:  # fmt: skip
+    """Return a tensor with ``density`` of its elements stored, uniform in (0, 1]. By default a matrix is CSR."""
+    shape = _shapes.as_shape("rand", size)
+    if not 0 <= density <= 1 or not shape:
+        raise ValueError(f"rand: needs at least one dimension and a density in [0, 1], got {shape} and {density}")
+    total, draw = math.prod(shape), {"generator": generator, "device": device}
+    count = round(density * total)
+    keys = _api.randperm(total, **draw)[:count] if density > 0.25 else _api.arange(0, device=device)
+    while len(keys) < count:  # draw again for those that came up twice
+        keys = _api.cat([keys, _api.randint(total, (count - len(keys),), **draw)])
+        keys = Pattern((total,), [keys], False).merge.pattern.indices[0]
+    pattern = Pattern((total,), [keys], False).merge.pattern.reshaped(shape)
+    result = build(pattern, 1 - _api.rand(count, dtype=dtype, **draw), True)
+    return (result if layout is None else result.to_sparse(layout=layout)).requires_grad_(requires_grad)
+
+
+class check_sparse_tensor_invariants:
+    """Set the default of ``check_invariants``: for good, or in a ``with`` block. Ranges are always checked."""
+
+    _enabled = False
+
+    def __init__(self, enable: bool = True) -> None:
+        self.wanted = enable
+
+    @classmethod
+    def is_enabled(cls) -> bool:
+        return cls._enabled
+
+    @classmethod
+    def enable(cls) -> None:
+        cls._enabled = True
+
+    @classmethod
+    def disable(cls) -> None:
+        cls._enabled = False
+
+    def __enter__(self) -> None:
+        self.outer, type(self)._enabled = self._enabled, self.wanted
+
+    def __exit__(self, *error: object) -> None:
+        type(self)._enabled = self.outer
+
+
+class _SparseType(type):
+    dtype: DType
+
+    def __call__(cls, *args: Any) -> Tensor:
+        parts = args if args and isinstance(args[0], Tensor) else (args or (0,),)
+        return sparse_coo_tensor(*parts, dtype=cls.dtype)
+
+    def __instancecheck__(cls, x: Any) -> bool:
+        return isinstance(x, Tensor) and x.is_sparse and x._dtype is cls.dtype
+
+
+# The older constructors, such as ``sparse.FloatTensor(indices, values, size)``.
+TYPES = {f"{prefix}Tensor": _SparseType(f"{prefix}Tensor", (), {"dtype": dtype}) for dtype, prefix in PREFIXES.items()}

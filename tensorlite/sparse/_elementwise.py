@@ -1,0 +1,89 @@
+"""The one rule for elementwise ops: run the op on the stored values, and once more on the value of all the rest."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from .. import _shapes
+from .._api import cat
+from .._core.tensor import Tensor
+from .._dispatch import Primitive
+from ._pattern import Pattern, take
+from ._tensor import SparseTensor, build, entries, values_at
+
+# For these ops and operands, a zero gives zero whatever the other operand is, if that is finite.
+_ABSORBING = {"mul": (0, 1), "bitwise_and": (0, 1), "div": (0,)}
+
+
+def settled(x: SparseTensor, make_dense: Callable[[SparseTensor], Any] = SparseTensor._dense) -> Any:
+    """A true sparse tensor if the unstored elements are zero for certain, and otherwise a dense one."""
+    if x._fill is not None and (x._fill.requires_grad or x._fill.item() != 0):
+        return make_dense(x)
+    x._fill = None
+    return x
+
+
+def _rest(x: Any) -> Any:
+    if not isinstance(x, SparseTensor):
+        return x
+    return x.new_zeros(1) if x._fill is None else x._fill
+
+
+def _union(patterns: list[Pattern]) -> Pattern:
+    first = patterns[0]
+    if all(each is first for each in patterns):
+        return first
+    joined = [cat(parts) for parts in zip(*(each.indices for each in patterns))]
+    return Pattern(first.sizes, joined, False, first.index_dtype).merge.pattern
+
+
+def pointwise(op: Primitive, operands: tuple[Any, ...], options: dict[str, Any]) -> Tensor:
+    """The result is dense, or has a ``_fill`` that ``settled`` must look at."""
+    count, options = len(operands), dict(options)
+    inputs = [*operands, *(options.pop(name) for name in op.tensors)]
+
+    def run(parts: Any) -> Tensor:
+        parts = list(parts)
+        return op(*parts[:count], **dict(zip(op.tensors, parts[count:])), **options)
+
+    def densely() -> Tensor:
+        return run(x._dense() if isinstance(x, SparseTensor) else x for x in inputs)
+
+    shape = _shapes.broadcast(op.name, *(x._shape for x in inputs if isinstance(x, Tensor)))
+    inputs = [x._dense() if isinstance(x, SparseTensor) and x._shape != shape else x for x in inputs]
+    sparse = [x for x in inputs if isinstance(x, SparseTensor)]
+    absorbs = any(isinstance(inputs[at], SparseTensor) and not _rest(inputs[at]) for at in _ABSORBING.get(op.name, ()))
+    if not sparse or not (absorbs or all(isinstance(x, SparseTensor) or not getattr(x, "ndim", 0) for x in inputs)):
+        return densely()
+    try:
+        rest = run(map(_rest, inputs))
+    except RuntimeError:  # an integer divided by zero, which is no fault if there is no zero
+        if any(x._entries()[1].numel() < math.prod(shape) for x in sparse):
+            raise
+        return densely()
+    if absorbs and not rest.any():
+        rest = rest.new_zeros(1)
+    elif rest._shape != (1,):
+        return densely()
+    rank = max(len(x._pattern.sizes) for x in sparse)
+    stored = {id(x): entries(x, rank) for x in sparse}
+    pattern = _union([each for each, _ in stored.values()])
+
+    def at_entries(x: Any) -> Any:
+        if id(x) in stored and stored[id(x)][0] is pattern:
+            return stored[id(x)][1]
+        return values_at(x if id(x) in stored else x.expand(shape), pattern) if getattr(x, "ndim", 0) else x
+
+    values = run(map(at_entries, inputs))
+    if op.name == "mul" and all(each is not pattern for each, _ in stored.values()) and not any(map(_rest, sparse)):
+        pattern, values = _without_one_sided(pattern, values, [each for each, _ in stored.values()])
+    return build(pattern, values, sparse[0].is_sparse_csr, rest)
+
+
+def _without_one_sided(pattern: Pattern, values: Tensor, factors: list[Pattern]) -> tuple[Pattern, Tensor]:
+    """Drop the entries of a product that one factor lacks, unless the other has made them NaN."""
+    a, b = (values_at(build(each, values.new_ones(each.count).bool()), pattern) for each in factors)
+    kept = ((a & b) | values.isnan().unsqueeze(-1).flatten(1).any(1)).nonzero()[:, 0]
+    return pattern.picked(kept, True), take(values, kept)

@@ -1,0 +1,164 @@
+"""The methods that convert between layouts and read a sparse tensor's parts."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .. import _device
+from .._api import stack
+from .._core.storage import View
+from .._core.tensor import Tensor
+from .._dtypes import DType
+from ..ops._export import attach, method
+from ._creation import to_scipy
+from ._pattern import Pattern, take
+from ._tensor import SparseTensor, build, entries, values_at
+
+_COO, _CSR = _device.layout.sparse_coo, _device.layout.sparse_csr
+attach("to_scipy", to_scipy)
+
+
+def _sparse(op: str, x: Tensor, layout: _device.layout | None = None) -> SparseTensor:
+    if not isinstance(x, SparseTensor) or layout not in (None, x.layout):
+        raise RuntimeError(f"{op}: needs a tensor of {'a sparse layout' if layout is None else layout}, got {x.layout}")
+    return x
+
+
+@method()
+def to_dense(input: Tensor, dtype: DType | None = None, *, masked_grad: bool | None = True) -> Tensor:
+    """Return a dense copy of a sparse tensor, or a dense tensor itself."""
+    if masked_grad is False and input.requires_grad and isinstance(input, SparseTensor):
+        raise NotImplementedError("to_dense: masked_grad=False is not supported: a gradient has its tensor's pattern")
+    dense = input._dense() if isinstance(input, SparseTensor) else input
+    return dense if dtype is None else dense.to(dtype)
+
+
+def _converted(op: str, x: Tensor, rank: int, compressed: bool) -> Tensor:
+    if not 0 < rank <= x.ndim or (compressed and x.ndim != 2):
+        needs = "a matrix" if compressed else f"from 1 to {x.ndim} sparse dimensions, not {rank}"
+        raise RuntimeError(f"{op}: needs {needs}, for a tensor of shape {x._shape}")
+    if not isinstance(x, SparseTensor):
+        present = x.detach() != 0
+        index = (present if rank == x.ndim else present.flatten(rank).any(-1)).nonzero(as_tuple=True)
+        return build(Pattern(x._shape[:rank], index, True), take(x, *index), compressed)
+    if (x.sparse_dim(), x.is_sparse_csr) == (rank, compressed):
+        return x
+    pattern, values = entries(x, rank)
+    return build(pattern, values.clone(), compressed)
+
+
+@method("to_sparse_coo")
+def to_sparse(
+    input: Tensor, sparse_dim: int | None = None, *, layout: _device.layout | None = None, dense_dim: int | None = None
+) -> Tensor:
+    """Return the non-zero entries as a COO tensor, or in ``layout``. Dimensions after ``sparse_dim`` stay dense."""
+    if layout not in (None, _COO, _CSR):
+        raise RuntimeError(f"to_sparse: the layout must be sparse_coo or sparse_csr, got {layout}")
+    if layout is _CSR:
+        return to_sparse_csr(input, dense_dim)
+    if sparse_dim is None:
+        sparse_dim = (
+            input.ndim - (dense_dim or 0) if dense_dim is not None or not input.is_sparse else input.sparse_dim()
+        )
+    return _converted("to_sparse", input, sparse_dim, False)
+
+
+@method()
+def to_sparse_csr(input: Tensor, dense_dim: int | None = None) -> Tensor:
+    """Return a matrix as a CSR tensor."""
+    if dense_dim or input.ndim > 2:
+        raise NotImplementedError("to_sparse_csr: makes only matrices. Use to_sparse() for batches and blocks.")
+    return _converted("to_sparse_csr", input, 2, True)
+
+
+@method()
+def to_row_sparse(input: Tensor) -> Tensor:
+    """Return the rows that are not all zero, as a row-sparse tensor."""
+    return _converted("to_row_sparse", input, 1, False)
+
+
+@method()
+def coalesce(input: Tensor) -> Tensor:
+    """Return a sparse tensor with its entries sorted, and repeated ones summed."""
+    x = _sparse("coalesce", input)
+    return x if x._pattern.ordered else build(*x._entries())
+
+
+@method()
+def is_coalesced(input: Tensor) -> bool:
+    """Return whether the entries are known to be sorted and distinct."""
+    return _sparse("is_coalesced", input)._pattern.ordered
+
+
+@method()
+def sparse_mask(input: Tensor, mask: Tensor) -> Tensor:
+    """Return this tensor's elements at the entries of ``mask``, in its layout."""
+    pattern = _sparse("sparse_mask", mask)._pattern
+    if input._shape != mask._shape:
+        raise RuntimeError(f"sparse_mask: the mask's shape {mask._shape} must be the tensor's, {input._shape}")
+    pattern = pattern if pattern.ordered else pattern.merge.pattern
+    return build(pattern, values_at(input, pattern).clone(), mask.is_sparse_csr)
+
+
+def _coalesced(op: str, input: Tensor, layout: _device.layout | None) -> SparseTensor:
+    if not (x := _sparse(op, input, layout))._pattern.ordered:
+        raise RuntimeError(f"{op}: cannot get them from an uncoalesced tensor. Call coalesce() first.")
+    return x
+
+
+@method()
+def values(input: Tensor) -> Tensor:
+    """Return the stored values, in the tensor's own memory."""
+    result = _coalesced("values", input, None)._entries()[1]
+    result._view = View(input, None, result._version, input._epoch, "of a sparse tensor's values")
+    return result
+
+
+@method()
+def indices(input: Tensor) -> Tensor:
+    """Return a copy of the coordinates of a COO tensor, with a row for each sparse dimension."""
+    return stack(_coalesced("indices", input, _COO)._pattern.indices)
+
+
+@method()
+def crow_indices(input: Tensor) -> Tensor:
+    """Return a copy of where each row of a CSR tensor starts, and where the last ends."""
+    pattern = _sparse("crow_indices", input, _CSR)._pattern
+    return pattern.starts.to(pattern.index_dtype, copy=True)
+
+
+@method()
+def col_indices(input: Tensor) -> Tensor:
+    """Return a copy of the column of each entry of a CSR tensor."""
+    pattern = _sparse("col_indices", input, _CSR)._pattern
+    return pattern.indices[1].to(pattern.index_dtype, copy=True)
+
+
+@method()
+def _values(input: Tensor) -> Tensor:
+    """Like ``values``, for an uncoalesced tensor too, and with no history."""
+    return _sparse("_values", input)._cell[1].detach()
+
+
+@method()
+def _indices(input: Tensor) -> Tensor:
+    """Like ``indices``, for an uncoalesced tensor too."""
+    return stack(_sparse("_indices", input, _COO)._pattern.indices)
+
+
+@method()
+def _nnz(input: Tensor) -> int:
+    """Return the number of stored entries."""
+    return _sparse("_nnz", input)._pattern.count
+
+
+@method()
+def sparse_dim(input: Any) -> int:
+    """Return how many leading dimensions are sparse."""
+    return len(input._pattern.sizes) if isinstance(input, SparseTensor) else 0
+
+
+@method()
+def dense_dim(input: Tensor) -> int:
+    """Return how many trailing dimensions are dense."""
+    return input.ndim - sparse_dim(input)

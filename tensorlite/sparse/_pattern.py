@@ -1,0 +1,110 @@
+"""Where a sparse tensor's entries are. Patterns never change, so tensors share them and what is derived from them."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from .. import _dtypes
+from .._api import arange, cat, searchsorted
+from .._core.modes import inference_mode
+from .._core.tensor import Tensor
+from .._dispatch import Primitive
+from .._shapes import Shape
+from ..backends import _kernels
+from ..ops._indexing import GATHER
+
+_sort_keys = Primitive(_kernels.sort_keys, kinds="i")
+
+
+def take(x: Tensor, *index: Tensor) -> Tensor:
+    """``x[index]``, for indices that are known to be in range."""
+    return GATHER(x, index=index)
+
+
+def positions(count: int, like: Tensor) -> Tensor:
+    return arange(count, device=like.device)
+
+
+def ranges(firsts: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
+    """Lay runs of consecutive numbers end to end. Returns the run that each number belongs to, and the numbers."""
+    owners = counts.repeat_interleave()
+    return owners, take(firsts + counts - counts.cumsum(0), owners).add_(positions(len(owners), owners))
+
+
+def _derived(compute: Callable[[Any], Any]) -> Any:
+    """What is cached may be saved for backward later, so it must not be made in inference mode."""
+    return functools.cached_property(inference_mode(False)(compute))
+
+
+class Merge(NamedTuple):
+    """How entries in any order become distinct ones: number ``i`` adds up ``order[starts[i]:starts[i + 1]]``."""
+
+    pattern: Pattern
+    order: Tensor
+    starts: Tensor
+
+
+class Pattern:
+    """One int64 vector of coordinates for each of ``sizes``. If ``ordered``, they are distinct and sorted."""
+
+    def __init__(
+        self, sizes: Shape, indices: Sequence[Tensor], ordered: bool, index_dtype: _dtypes.dtype = _dtypes.int64
+    ) -> None:
+        with inference_mode(False):
+            self.indices = tuple(x.clone() if x.is_inference() else x for x in indices)
+        self.sizes, self.ordered, self.count = tuple(sizes), ordered, len(indices[0])
+        self.index_dtype = index_dtype  # in which the accessors of a CSR tensor answer
+
+    def keys(self) -> Tensor:
+        """Each entry's position in a dense tensor of ``sizes``."""
+        keys = self.indices[0]
+        for size, index in zip(self.sizes[1:], self.indices[1:]):
+            keys = keys * size + index
+        return keys
+
+    def picked(self, entries: Tensor, ordered: bool) -> Pattern:
+        return Pattern(self.sizes, [take(x, entries) for x in self.indices], ordered, self.index_dtype)
+
+    def along(self, dims: Sequence[int]) -> Pattern:
+        """The same entries, with only the coordinates ``dims``."""
+        return Pattern(
+            tuple(self.sizes[dim] for dim in dims), [self.indices[dim] for dim in dims], False, self.index_dtype
+        )
+
+    def reshaped(self, sizes: Shape) -> Pattern:
+        rest, indices = self.keys(), []
+        for size in sizes[:0:-1]:
+            rest, index = (quotient := rest // max(size, 1)), rest - quotient * size
+            indices.append(index)
+        return self if sizes == self.sizes else Pattern(sizes, [rest, *indices[::-1]], self.ordered, self.index_dtype)
+
+    @_derived
+    def merge(self) -> Merge:
+        keys = self.keys()
+        if (keys[1:] >= keys[:-1]).all():
+            order = positions(self.count, keys)
+        else:
+            keys = take(keys, order := _sort_keys(keys, bound=math.prod(self.sizes)))
+        edge = keys.new_ones(1, dtype=_dtypes.bool_)
+        starts = cat([edge, keys[1:] != keys[:-1], edge] if self.count else [edge]).nonzero(as_tuple=True)[0]
+        return Merge(self.picked(take(order, starts[:-1]), True), order, starts)
+
+    @_derived
+    def places(self) -> Tensor:
+        """Which entry of ``merge.pattern`` each entry becomes."""
+        _, order, starts = self.merge
+        return order.new_empty(self.count).index_put_((order,), starts.diff().repeat_interleave())
+
+    @_derived
+    def starts(self) -> Tensor:
+        """Where each row of an ordered pattern begins, and where the last ends."""
+        return searchsorted(self.indices[0], positions(self.sizes[0] + 1, self.indices[0]))
+
+    @_derived
+    def transposed(self) -> tuple[Pattern, Tensor]:
+        """The transpose of a matrix whose rows are in order, and the entry that each of its own comes from."""
+        order = _sort_keys(self.indices[1], bound=self.sizes[1])
+        return self.along((1, 0)).picked(order, self.ordered), order

@@ -1,0 +1,85 @@
+"""Sums, extremes and softmax."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from .. import _shapes
+from .._api import where
+from .._core.tensor import Tensor
+from .._dispatch import Primitive
+from .._dtypes import DType
+from .._shapes import Ints, Shape
+from ..ops._export import checked
+from ._multiply import merged_values
+from ._pattern import Pattern, take
+from ._routing import rule
+from ._tensor import SparseTensor, build, entries
+
+
+def _grouped(pattern: Pattern, kept: list[int]) -> Pattern:
+    return pattern.along(kept) if kept else Pattern((1,), [pattern.indices[0] * 0], False)
+
+
+def folded(values: Tensor, places: Tensor, count: int, how: str) -> Tensor:
+    """Fold the rows of ``values`` into ``count`` rows. Those that get none are zero."""
+    index = places.view(-1, *[1] * (values.ndim - 1)).expand(values._shape)
+    return values.new_zeros((count, *values._shape[1:])).scatter_reduce(0, index, values, how, include_self=False)
+
+
+@rule("sum", "amax")
+def _reduce(op: Primitive, x: SparseTensor, *, dims: Shape, keepdim: bool = False, **options: Any) -> Tensor:
+    (pattern, values), rank = x._entries(), x.sparse_dim()
+    if inner := tuple(dim - rank + 1 for dim in dims if dim >= rank):
+        values = op(values, dims=inner, keepdim=False, **options)
+    groups = _grouped(pattern, kept := [dim for dim in range(rank) if dim not in dims])
+    if op.name == "sum":
+        totals = merged_values(groups, values) if kept else op(values, dims=(0,), keepdim=True)
+    else:  # a group that is not full has a zero too
+        extremes = folded(values, groups.places, groups.merge.pattern.count, "amax" if options["largest"] else "amin")
+        full = groups.merge.starts.diff() == math.prod(x._shape[dim] for dim in dims if dim < rank)
+        zero_wins = ~full.view(-1, *[1] * (values.ndim - 1)) & (extremes < 0 if options["largest"] else extremes > 0)
+        totals = where(zero_wins, extremes.new_zeros(()), extremes)
+    result = build(groups.merge.pattern, totals, x.is_sparse_csr) if kept else totals.sum(0, dtype=x._dtype)
+    if keepdim:
+        result = result.reshape([1 if dim in dims else size for dim, size in enumerate(x._shape)])
+        return build(*entries(result, rank), x.is_sparse_csr) if kept else result
+    return result.to_dense() if x.is_sparse_csr else result
+
+
+@rule("softmax", "log_softmax", "batch_moments", "native_batch_norm", "batch_norm_grad", "conv_input_grad")
+def _with_dense_result(op: Primitive, *operands: Tensor | None, **options: Any) -> Any:
+    """The result is as large as the dense operand, so nothing is lost by making that."""
+    return op(*(x if x is None else x.to_dense() for x in operands), **options)
+
+
+@checked
+def sum(input: Tensor, dim: Ints | None = None, dtype: DType | None = None) -> Tensor:
+    """Return ``input.sum(dim)``."""
+    return input.sum(dim, dtype=dtype)
+
+
+def _over_stored(op: str, input: Tensor, dim: int, dtype: DType | None) -> Tensor:
+    if not isinstance(input, SparseTensor):
+        raise NotImplementedError(f"sparse.{op}: needs a sparse tensor, got a dense one")
+    (pattern, values), dim, rank = input._entries(), _shapes.wrap_dim(op, dim, input.ndim), input.sparse_dim()
+    values = values.to(dtype or values._dtype)
+    if dim >= rank or not values._dtype.is_floating_point:
+        return build(pattern, getattr(values, op)(max(dim - rank + 1, 0)), input.is_sparse_csr)
+    groups = _grouped(pattern, [at for at in range(rank) if at != dim])
+    shifted = values - take(folded(values.detach(), groups.places, groups.merge.pattern.count, "amax"), groups.places)
+    totals = take(merged_values(groups, powers := shifted.exp()), groups.places)
+    return build(pattern, powers / totals if op == "softmax" else shifted - totals.log(), input.is_sparse_csr)
+
+
+@checked
+def softmax(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
+    """Return the softmax of the stored entries alone, as if the rest were minus infinity."""
+    return _over_stored("softmax", input, dim, dtype)
+
+
+@checked
+def log_softmax(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
+    """Return the logarithm of :func:`softmax` at the stored entries."""
+    return _over_stored("log_softmax", input, dim, dtype)
