@@ -15,15 +15,13 @@ from itertools import pairwise
 from pathlib import Path
 from statistics import geometric_mean, median
 
-import harness
-
 SUITES = ["headline", "varied", "kernels"]
 Figures = dict[str, list[float]]  # for each contender, milliseconds a step and peak megabytes
 
 
 def work(name: str) -> None:
     """Answer each line of input with a median step time and the peak memory."""
-    step = harness.WORKLOADS[name]()
+    step = importlib.import_module("harness").WORKLOADS[name]()
     print(json.dumps([step() for _ in range(4)][:2]), flush=True)
     for _ in sys.stdin:
         marks = [time.perf_counter()]
@@ -86,7 +84,9 @@ def draw(results: dict[str, Figures], rivals: list[str], path: Path) -> None:
 
 
 def main() -> None:
-    suites = {}
+    if "--work" not in sys.argv:  # children inherit the peak memory, so list the workloads without PyTorch
+        sys.modules["torch"] = importlib.import_module("tensorlite")
+    harness, suites = importlib.import_module("harness"), {}
     for suite in SUITES:
         known = set(harness.WORKLOADS)
         importlib.import_module(suite)

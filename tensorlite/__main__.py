@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import logging
 
 from . import _demo, _info, _run, _stats
 from .backends._selection import get_backend, set_default_backend
@@ -15,7 +16,9 @@ def _positive(text: str) -> int:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m tensorlite", allow_abbrev=False)
+    parser = argparse.ArgumentParser(
+        prog="tensorlite", description="Run, test and inspect tensorlite.", allow_abbrev=False
+    )
     commands = parser.add_subparsers(dest="command", required=True)
     demo = commands.add_parser("demo", help="train a CNN on handwritten digits", description=_demo.__doc__)
     demo.add_argument("--backend", default="numba", help="the backend to train on (default: %(default)s)")
@@ -35,7 +38,18 @@ def main() -> None:
     check = commands.add_parser("check", help="test a backend's kernels and ops against the portable definitions")
     check.add_argument("--backend", default="numba", help="the backend to test (default: %(default)s)")
     commands.add_parser("info", help="print what a bug report needs", description=_info.__doc__)
+    ahead = commands.add_parser(
+        "warmup",
+        help="compile the numba backend's kernels ahead of time",
+        description="Fill the kernel cache, for example in a container image. It serves CPUs of this model alone.",
+    )
+    ahead.add_argument("--float64", action="store_true", help="compile for float64 too")
     args = parser.parse_args()
+    if args.command == "warmup":
+        from .backends._numba import warmup  # it imports numba
+
+        logging.basicConfig(level=logging.INFO, format="%(message)s")
+        return warmup.run(args.float64)
     if args.command == "info":
         return print(_info.report())
     try:

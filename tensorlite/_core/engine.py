@@ -7,6 +7,7 @@ from functools import partial
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
+from ..backends._host import QUIET
 from ..backends._selection import CHOSEN, get_backend
 from .graph import Hooks, Leaf, Node
 from .modes import LOCAL, set_grad_enabled
@@ -88,9 +89,27 @@ class _Walk:
 
     def run(self) -> None:
         """Visit nodes from the newest to the oldest, so that all of a gradient has arrived before it is used."""
-        pending, wanted, backend = self.pending, self.wanted, None
+        from .tensor import wrap  # which is built on this module
+
+        pending, wanted, backend, quietly = self.pending, self.wanted, None, QUIET.copy().run
+        bare: dict[Node, Any] = {}  # gradients that are still arrays. See ``Primitive.on_small_arrays``
+        odd: list[tuple[Node, Tensor]] = []
+        state = LOCAL.state
+        lean = wanted is None and not (state.recording or state.interceptors or BACKWARD_WATCHERS)
         for node in self.nodes:
-            grad = pending.pop(node, None)
+            grad, array = pending.pop(node, None), bare.pop(node, None)
+            if lean and node.hooks is None and (grad is None or array is None):
+                source = array if grad is None else getattr(grad, "_array", None)
+                if source is not None and quietly(node.backward_on_arrays, source, bare, odd):
+                    if not self.retain_graph:
+                        node.release()
+                    while odd:
+                        self.send(node, *odd.pop(), False)
+                    continue
+            if array is not None:
+                part = wrap(array.copy() if type(node) is Leaf else array, node.backend)
+                grad = part if grad is None else grad + part
+                self.unshared.add(node)
             if grad is None or (wanted is not None and node not in wanted):
                 continue
             if node.backend is not backend:
@@ -116,16 +135,16 @@ class _Walk:
                 if not self.retain_graph:
                     node.release()
                 for edge, part in zip(edges, parts):
-                    if edge is None or part is None:
-                        continue
-                    if part._shape != edge.shape or part._dtype is not edge.dtype:
-                        part = _conform(node, part, edge)
-                    earlier = pending.get(edge)
-                    pending[edge] = part if earlier is None else earlier + part
-                    if type(edge) is Leaf and (
-                        earlier is not None or (node.returns_new_tensors and hooks is None and part is not grad)
-                    ):
-                        self.unshared.add(edge)
+                    if edge is not None and part is not None:
+                        self.send(node, edge, part, node.returns_new_tensors and hooks is None and part is not grad)
+
+    def send(self, node: Node, edge: Node, part: Tensor, is_new: bool) -> None:
+        if part._shape != edge.shape or part._dtype is not edge.dtype:
+            part = _conform(node, part, edge)
+        earlier = self.pending.get(edge)
+        self.pending[edge] = part if earlier is None else earlier + part
+        if type(edge) is Leaf and (is_new or earlier is not None):
+            self.unshared.add(edge)
 
 
 def _ancestors(roots: list[Node], oldest: int) -> list[Node]:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 Edges = Sequence["Node | None"]
 next_number = itertools.count(1).__next__  # one clock orders all nodes and all writes
+LAST_WRITE = [0]  # to any tensor, by that clock: a node that is newer has nothing to check
 
 
 class RemovableHandle:
@@ -63,6 +64,13 @@ class Node:
     def backward(self, grad: Any, edges: Edges) -> Sequence[Any]:
         """Return one gradient for each edge. An edge that is ``None`` needs none."""
         raise NotImplementedError
+
+    def backward_on_arrays(self, grad: Any, waiting: dict[Node, Any], odd: list[Any]) -> bool:
+        """Do ``backward`` on a bare array if this node can, and return whether it did.
+
+        Gradients are added into ``waiting``. Those that must be summed or converted go to ``odd``, as tensors.
+        """
+        return False
 
     def release(self) -> None:
         """Drop what was saved for backward."""

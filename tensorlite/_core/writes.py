@@ -16,7 +16,7 @@ from .. import _dtypes, _shapes
 from ..backends import _host, _kernels
 from ..backends._backend import Array, Backend
 from ..backends._selection import for_data
-from .graph import Edges, Leaf, Node, check_savable, next_number
+from .graph import LAST_WRITE, Edges, Leaf, Node, check_savable, next_number
 from .modes import INFERENCE_COUNTER, LOCAL
 from .storage import replay
 from .tensor import Tensor, wrap
@@ -128,7 +128,8 @@ def write(op: str, target: Tensor, value: Tensor, index: Index | None = None, ac
 
 def count_write(target: Tensor) -> None:
     counter = target._ensure_counter()
-    counter[:] = counter[0] + 1, next_number()
+    counter[0] += 1
+    LAST_WRITE[0] = counter[1] = next_number()
     if target._storage is not None:
         target._storage.writes += 1
 

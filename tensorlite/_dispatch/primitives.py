@@ -21,7 +21,10 @@ Operands = tuple[Any, ...]
 Options = dict[str, Any]
 
 _quiet = _host.QUIET.copy
+_new = object.__new__
 _ABSENT: Any = object()
+_NO_OPTIONS: Options = {}
+_REAL_NUMBERS = (float, int)
 
 
 class Primitive:
@@ -81,6 +84,14 @@ class Primitive:
         and promotion.
         """
         self.recorder = Gradients(self.name, self.forward, rules, self.tensors + self.extras, False)
+
+    def on_small_arrays(self, *rules: Callable[..., Any]) -> None:
+        """Give the rules again as ``rule(backend, grad, saved)`` on real NumPy arrays, for the very commonest ops.
+
+        On small tensors, dispatch costs several times the arithmetic. Each rule may save one thing at most.
+        """
+        assert self.recorder is not None
+        self.recorder.on_arrays = rules
 
     def gradient(self, rule: Callable[..., Any]) -> None:
         """Give one rule that returns the gradients of all operands. It may also ask for their ``shapes``."""
@@ -188,30 +199,60 @@ class Pointwise(Primitive):
     """An elementwise op on one or two operands. They broadcast, are promoted, and if two may be numbers."""
 
     def __call__(self, a: Any, b: Any = _ABSENT, /, **options: Any) -> Any:
-        """As in ``Primitive``, with the loop unrolled: small programs spend most of their time here."""
+        if options:
+            return self._intercept((a,) if b is _ABSENT else (a, b), options)
+        return self.of_one(a) if b is _ABSENT else self.of_two(a, b)
+
+    def of_one(self, a: Any) -> Any:
+        """The short path of ``Primitive``, unrolled like ``of_two``: small programs spend most of their time here."""
         state, backend = LOCAL.state, CHOSEN.get(DEFAULT[0])
-        operands = (a,) if b is _ABSENT else (a, b)
+        if (
+            getattr(a, "_plain", None) not in self.direct
+            or a._backend.device is not backend.device
+            or state.interceptors
+        ):
+            return self._intercept((a,), {})
+        x = a._array
+        result = wrap(
+            _quiet().run(self.portable if x.size < backend._tuned_from else self.forward, backend, x), backend
+        )
+        if state.recording and (a._node is not None or a._view is not None) and self.recorder is not None:
+            self.recorder.record(result, (a,), _NO_OPTIONS)
+        return result
+
+    def of_two(self, a: Any, b: Any) -> Any:
+        state, backend = LOCAL.state, CHOSEN.get(DEFAULT[0])
         lead, other = (a, b) if isinstance(a, Tensor) else (b, a)
-        dtype: Any = lead._plain if isinstance(lead, Tensor) else None
-        if dtype not in self.direct or lead._backend.device is not backend.device or state.interceptors or options:
-            return self._intercept(operands, options)
-        x, tracked = lead._array, lead._node is not None or lead._view is not None
-        forward = self.portable if x.size < backend._tuned_from else self.forward
-        if other is _ABSENT:
-            array = _quiet().run(forward, backend, x)
+        dtype: Any = getattr(lead, "_plain", None)
+        if dtype not in self.direct or lead._backend.device is not backend.device or state.interceptors:
+            return self._intercept((a, b), {})
+        x = lead._array
+        if isinstance(other, Tensor):
+            if other._plain is not dtype or other._backend.device is not backend.device:
+                return self._intercept((a, b), {})
+            if other._shape != lead._shape:
+                _shapes.broadcast(self.name, a._shape, b._shape)
+            y = other._array
+        elif type(other) in _REAL_NUMBERS and dtype.is_floating_point and -1e4 < other < 1e4:
+            y = backend.xp.asarray(other, dtype=x.dtype)  # too small to overflow, which would warn
         else:
-            if isinstance(other, Tensor) and other._plain is dtype and other._backend.device is backend.device:
-                y, tracked = other._array, tracked or other._node is not None or other._view is not None
-                if other._shape != lead._shape:
-                    _shapes.broadcast(self.name, a._shape, b._shape)
-            elif type(other) in (float, int) and dtype.is_floating_point and -1e4 < other < 1e4:
-                y = backend.xp.asarray(other, dtype=x.dtype)  # too small to overflow, which would warn
-            else:
-                return self._intercept(operands, options)
-            array = _quiet().run(forward, backend, x, y) if lead is a else _quiet().run(forward, backend, y, x)
-        result = wrap(array, backend)
-        if tracked and state.recording and self.recorder is not None:
-            self.recorder.record(result, operands, options)
+            return self._intercept((a, b), {})
+        forward = self.portable if x.size < backend._tuned_from > y.size else self.forward
+        array = _quiet().run(forward, backend, x, y) if lead is a else _quiet().run(forward, backend, y, x)
+        if array.dtype is x.dtype and array.ndim and array.flags.c_contiguous:  # what wrap would do
+            result = _new(Tensor)
+            result._array, result._shape, result._backend, result._counter = (
+                array,
+                array.shape,
+                backend,
+                state.first_counter,
+            )
+            result._plain = result._dtype = dtype
+            result._storage = result._node = result._view = None
+        else:
+            result = wrap(array, backend)
+        if state.recording and self.recorder is not None:
+            self.recorder.record_two(result, a, b)
         return result
 
     def _checked(self, operands: Operands) -> Operands:

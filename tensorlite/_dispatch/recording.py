@@ -7,11 +7,16 @@ from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import Any
 
-from .._core.graph import Edges, Node, check_savable, next_number
+from .. import _dtypes
+from .._core.graph import LAST_WRITE, Edges, Node, check_savable, next_number
 from .._core.modes import INFERENCE_COUNTER, LOCAL
-from .._core.tensor import Tensor
+from .._core.tensor import Tensor, wrap
+from ..backends._backend import Array
 
 Fetch = Callable[[Sequence[Any], dict[str, Any], Tensor], Any]  # from the operands, the options and the result
+
+
+_ARRAY_RULE_DTYPES = (_dtypes.float32, _dtypes.float64)
 
 
 class Rule:
@@ -43,9 +48,11 @@ class Gradients:
         operands = [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
         wanted = [list(inspect.signature(function).parameters)[1:] for function in functions]
         others = list(dict.fromkeys(name for names in wanted for name in names if name not in operands))
-        self.fetchers = [_fetcher(name, operands) for name in others]
+        self.fetchers = [_fetcher(name, operands) for name in reversed(others)]
         tensors = {*operands, *tensor_options, "result"}
         self.rules = [Rule(function, names, others + operands, tensors) for function, names in zip(functions, wanted)]
+        self.on_arrays: Sequence[Callable[..., Any]] = ()
+        self.on_two_operands = len(self.rules) == 2 and not others
 
     def record(self, result: Tensor, operands: tuple[Any, ...], options: dict[str, Any]) -> None:
         edges, needed, risky = [], False, False
@@ -59,7 +66,7 @@ class Gradients:
         if not needed or not result._dtype._differentiable:
             return
         offered = operands
-        for fetch in reversed(self.fetchers):
+        for fetch in self.fetchers:
             offered = (fetch(operands, options, result), *offered)
         node = _new_node(OpNode)  # Node.__init__ is written out here, since this runs for every op
         node.gradients, node.edges, node.hooks, node.saved, node.holds_tensors = self, edges, None, [], False
@@ -75,6 +82,25 @@ class Gradients:
                 if risky or options:
                     check_savable(*_tensors(rule, arguments))
         result._node = node
+
+    def record_two(self, result: Tensor, a: Any, b: Any) -> None:
+        """``record``, unrolled for the commonest op: one of two operands, whose rules need nothing else."""
+        first = second = None
+        usual = self.on_two_operands
+        if isinstance(a, Tensor):
+            first, usual = a._node, usual and a._view is None and a._counter is not INFERENCE_COUNTER
+        if isinstance(b, Tensor):
+            second, usual = b._node, usual and b._view is None and b._counter is not INFERENCE_COUNTER
+        if not usual:
+            self.record(result, (a, b), {})
+        elif (first or second) and result._dtype._differentiable:
+            of_a, of_b = self.rules
+            result._node = node = _new_node(OpNode)
+            node.gradients, node.edges, node.hooks = self, (first, second), None
+            node.shape, node.dtype, node.backend = result._shape, result._dtype, result._backend
+            node.number = node.saved_at = next_number()
+            node.saved = [first and of_a.pick((a, b)), second and of_b.pick((a, b))]
+            node.holds_tensors = (first and of_a.tensors_at) or (second and of_b.tensors_at)
 
 
 def _fetcher(name: str, operands: list[str]) -> Fetch:
@@ -96,7 +122,7 @@ def _tensors(rule: Rule, arguments: Sequence[Any]) -> list[Tensor]:
 class OpNode(Node):
     __slots__ = ("gradients", "holds_tensors")
     gradients: Gradients
-    holds_tensors: bool
+    holds_tensors: Any  # by its truth
     returns_new_tensors = True
 
     def backward(self, grad: Tensor, edges: Edges) -> Sequence[Any]:
@@ -110,7 +136,7 @@ class OpNode(Node):
             elif not arguments:
                 parts.append(rule.function(grad))
             else:
-                for at in rule.tensors_at:
+                for at in rule.tensors_at if LAST_WRITE[0] > self.saved_at else ():
                     if type(value := arguments[at]) is tuple:
                         self.check_unchanged(*value)
                     elif isinstance(value, Tensor) and value._counter is not None:
@@ -120,6 +146,26 @@ class OpNode(Node):
                     arguments[rule.result_at] = self.as_output(arguments[rule.result_at], 0)
                 parts.append(rule.function(grad, *arguments))
         return parts[0] if joint else parts
+
+    def backward_on_arrays(self, grad: Array, waiting: dict[Node, Array], odd: list[Any]) -> bool:
+        rules, backend, saved = self.gradients.on_arrays, self.backend, self.saved
+        if not rules or grad.size >= backend._tuned_from or saved is None or self.dtype not in _ARRAY_RULE_DTYPES:
+            return False
+        if self.holds_tensors and LAST_WRITE[0] > self.saved_at:
+            self.check_unchanged(*[x for arguments in saved for x in arguments or () if isinstance(x, Tensor)])
+        for rule, arguments, edge in zip(rules, saved, self.edges):
+            if edge is None:
+                continue
+            if not arguments:
+                part = rule(backend, grad)
+            else:
+                (x,) = arguments
+                part = rule(backend, grad, x._read() if isinstance(x, Tensor) else x)
+            if part.shape != edge.shape or part.dtype is not grad.dtype or edge.dtype is not self.dtype:
+                odd.append((edge, wrap(part, backend)))
+            else:
+                waiting[edge] = waiting[edge] + part if edge in waiting else part
+        return True
 
     def release(self) -> None:
         if self.holds_tensors:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from typing import Any
 
 import numpy as np
@@ -45,8 +46,11 @@ def _scatter_reduce(backend: Backend, x: Array, values: Array, *, index: tuple[A
 
 def _sum(backend: Backend, x: Array, *, dims: tuple[int, ...], keepdim: bool = False) -> Any:
     # NumPy adds pairwise along the innermost run of memory, and one by one along any other.
-    pairwise = x.flags.c_contiguous and len(dims) == x.ndim - min(dims, default=0)
-    if pairwise or math.prod([x.shape[dim] for dim in dims]) <= SHORT_SUM:
+    if (
+        x.size <= SHORT_SUM
+        or math.prod([x.shape[dim] for dim in dims]) <= SHORT_SUM
+        or (x.flags.c_contiguous and len(dims) == x.ndim - min(dims, default=0))
+    ):
         return np.add.reduce(x, dims, x.dtype, None, keepdim)  # type: ignore[call-overload]
     return NotImplemented
 
@@ -107,6 +111,8 @@ def _spmm(backend: Backend, dense: Array, values: Array | None, starts: Array, c
 
 
 KERNELS: dict[str, Kernel] = {
+    "index_bounds": lambda backend, index: (int(np.minimum.reduce(index, None)), int(np.maximum.reduce(index, None))),
+    "owners": lambda backend, counts: np.arange(len(counts)).repeat(counts),
     "gather": _gather,
     "scatter": _scatter,
     "scatter_reduce": _scatter_reduce,
@@ -120,3 +126,4 @@ KERNELS: dict[str, Kernel] = {
     "spmm": _spmm,
 }
 NUMPY = Backend("numpy", np, KERNELS)
+NUMPY._tuned_from = sys.maxsize

@@ -1,8 +1,9 @@
 """The CPU, with the calls that programs make on any device's module."""
 
+from ..backends._numba.buffers import release_idle
 from . import amp
 
-__all__ = ["amp", "current_device", "device_count", "is_available", "synchronize"]
+__all__ = ["amp", "current_device", "device_count", "empty_cache", "is_available", "synchronize"]
 
 
 def is_available() -> bool:
@@ -15,6 +16,11 @@ def device_count() -> int:
 
 def current_device() -> str:
     return "cpu"
+
+
+def empty_cache() -> None:
+    """Give back to the system the buffers that the numba backend is keeping for reuse."""
+    release_idle()
 
 
 def synchronize(device: object = None) -> None:

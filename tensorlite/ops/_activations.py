@@ -13,18 +13,20 @@ from ._export import export, in_float32
 _relu = Pointwise(_kernels.relu, kinds="uif")
 _relu_grad = Pointwise(_kernels.relu_grad, kinds="f")
 _relu.gradients(lambda grad, result: _relu_grad(grad, result))
+_relu.on_small_arrays(_relu_grad.portable)
 _relu_grad.gradients(lambda grad, y: _relu_grad(grad, y), lambda grad: grad.new_zeros(grad._shape))
 
 
 @export(inplace=True, out=False)
 def relu(input: Tensor) -> Tensor:
     """Return ``max(input, 0)``. NaN stays NaN."""
-    return _relu(input)
+    return _relu.of_one(input)
 
 
 _sigmoid = Pointwise(_kernels.sigmoid, floats=True)
 _sigmoid_grad = Pointwise(_kernels.sigmoid_grad, kinds="fc")
 _sigmoid.gradients(lambda grad, result: _sigmoid_grad(grad, result))
+_sigmoid.on_small_arrays(_sigmoid_grad.portable)
 # In these rules `outer` is the gradient of the gradient, and `grad` the operand of that name.
 _sigmoid_grad.gradients(
     lambda outer, y: _sigmoid_grad(outer, conjugate(y)),
@@ -35,12 +37,13 @@ _sigmoid_grad.gradients(
 @export(inplace=True)
 def sigmoid(input: Tensor) -> Tensor:
     """Return ``1 / (1 + exp(-input))``."""
-    return _sigmoid(input)
+    return _sigmoid.of_one(input)
 
 
 _tanh = Pointwise(_kernels.tanh, floats=True)
 _tanh_grad = Pointwise(_kernels.tanh_grad, kinds="fc")
 _tanh.gradients(lambda grad, result: _tanh_grad(grad, result))
+_tanh.on_small_arrays(_tanh_grad.portable)
 _tanh_grad.gradients(
     lambda outer, y: _tanh_grad(outer, conjugate(y)), lambda outer, grad, y: conjugate(-2 * outer * y) * grad
 )
@@ -49,7 +52,7 @@ _tanh_grad.gradients(
 @export(inplace=True)
 def tanh(input: Tensor) -> Tensor:
     """Return the hyperbolic tangent of each element."""
-    return _tanh(input)
+    return _tanh.of_one(input)
 
 
 @in_float32

@@ -35,6 +35,7 @@ def _scaled(op: str, input: Operand, other: Operand, alpha: Number) -> Operand:
 
 ADD = Pointwise(_kernels.add)
 ADD.gradients(lambda grad: grad, lambda grad: grad)
+ADD.on_small_arrays(lambda backend, grad: grad, lambda backend, grad: grad)
 
 
 @export(inplace=True)
@@ -45,6 +46,7 @@ def add(input: Operand, other: Operand, *, alpha: Number = 1) -> Tensor:
 
 _sub = Pointwise(_kernels.subtract, "sub", kinds="uifc")
 _sub.gradients(lambda grad: grad, lambda grad: -grad)
+_sub.on_small_arrays(lambda backend, grad: grad, lambda backend, grad: -grad)
 
 
 @export("subtract", inplace=True)
@@ -52,7 +54,7 @@ def sub(input: Operand, other: Operand, *, alpha: Number = 1) -> Tensor:
     """Return ``input - alpha * other``."""
     if getattr(input, "_dtype", None) is _dtypes.bool_ or getattr(other, "_dtype", None) is _dtypes.bool_:
         raise NotImplementedError("sub: a bool tensor cannot be subtracted. To invert a mask, use ~ or logical_not().")
-    return _sub(input, other if alpha == 1 else _scaled("sub", input, other, alpha))
+    return _sub.of_two(input, other if alpha == 1 else _scaled("sub", input, other, alpha))
 
 
 @function(out=False)
@@ -63,6 +65,7 @@ def rsub(input: Tensor, other: Operand, alpha: Number = 1) -> Tensor:
 
 MUL = Pointwise(_kernels.multiply, "mul")
 MUL.gradients(lambda grad, b: grad * conjugate(b), lambda grad, a: grad * conjugate(a))
+MUL.on_small_arrays(MUL.portable, MUL.portable)
 
 
 @export("multiply", inplace=True)

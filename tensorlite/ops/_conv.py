@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -82,6 +83,9 @@ def _window(
         )
     _shapes.as_shape(op, (*input[:-rank], *window.padded(image)))
     return window
+
+
+_known_window = functools.lru_cache(1024)(_window)
 
 
 def same_padding(size: Shape, dilation: Shape) -> tuple[Shape, Shape]:
@@ -172,7 +176,10 @@ def _define(rank: int) -> tuple[Callable[..., Tensor], ...]:
         dilation: Ints = 1,
         groups: int = 1,
     ) -> Tensor:
-        window = _window(op, rank, input._shape, weight._shape, stride, padding, dilation, groups)
+        remembered = type(stride) is type(padding) is type(dilation) is tuple and type(groups) is int
+        window = (_known_window if remembered else _window)(
+            op, rank, input._shape, weight._shape, stride, padding, dilation, groups
+        )
         _check_bias(op, bias, weight._shape[0])
         return batched(rank, lambda x: _conv(x, weight, bias, window=window, groups=groups), input)
 

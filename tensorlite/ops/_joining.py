@@ -15,6 +15,7 @@ from .._dispatch import Primitive
 from .._shapes import Ints, Shape
 from ..backends import _kernels
 from ..backends._backend import Array, Backend
+from ..backends._kernels.indexing import owners
 from ._creation import arange
 from ._export import export, function, method, special
 from ._views import along
@@ -163,12 +164,15 @@ def tile(input: Tensor, *counts: Ints, dims: Ints | None = None) -> Tensor:
     return repeat(input, (1,) * (input.ndim - len(given)) + given)
 
 
+_owners = Primitive(owners, "repeat_interleave", kinds="i")
+
+
 @export(out=False)
 def repeat_interleave(
     input: Tensor, repeats: int | Tensor | None = None, dim: int | None = None, *, output_size: int | None = None
 ) -> Tensor:
     """Repeat each slice along ``dim`` in place. With counts alone, repeat each one's index that many times."""
-    if repeats is None:
+    if counting := repeats is None:
         input, repeats = arange(input.numel(), dtype=input._dtype, device=input.device), input
     x, dim = (input.reshape(-1), 0) if dim is None else (input, _shapes.wrap_dim("repeat_interleave", dim, input.ndim))
     size = x.size(dim)
@@ -179,8 +183,8 @@ def repeat_interleave(
     if isinstance(repeats, Tensor) and repeats.numel() != 1:
         if (repeats < 0).any():
             raise RuntimeError(f"repeat_interleave: counts must not be negative, got {int(repeats.min())}")
-        starts = repeats.cumsum(0)[:-1].bincount(minlength=int(repeats.sum()) + 1)
-        result = x.index_select(dim, starts[:-1].cumsum(0))
+        sources = _owners(repeats.long())
+        result = sources.to(x._dtype) if counting else x.index_select(dim, sources)
     else:
         (count,) = _shapes.as_shape("repeat_interleave", repeats)
         spread = x.unsqueeze(dim + 1).expand(_shapes.with_size(x._shape, dim, size, count))

@@ -7,7 +7,9 @@ import operator
 
 from .. import _dtypes, _shapes
 from .._core.tensor import Tensor
-from .._dispatch import check_kind
+from .._dispatch import Primitive, check_kind
+from ..backends import _kernels
+from ..backends._backend import Array, Backend
 from ._comparison import where
 from ._export import in_float32
 from ._indexing import GATHER, along_dim, bounds
@@ -50,7 +52,7 @@ def checked_labels(op: str, scores: Tensor, target: Tensor, ignore_index: int | 
         raise error(f"{op}: an input of shape {scores._shape} needs a target of shape {wanted}, got {target._shape}")
     if target._dtype not in (_dtypes.int64, _dtypes.uint8):
         raise RuntimeError(f"{op}: class labels must be int64, got {target._dtype}. Use .long().")
-    labels, counted = target.long(), None
+    labels, counted = target if target._dtype is _dtypes.int64 else target.long(), None
     low, high = bounds(labels)
     if ignore_index is not None and low <= ignore_index <= high:
         counted = labels != ignore_index
@@ -68,6 +70,32 @@ def at_labels(scores: Tensor, labels: Tensor) -> Tensor:
     return GATHER(scores, index=(others[0], labels, *others[1:]))
 
 
+def _places(backend: Backend, labels: Array, classes: int) -> tuple[Array]:
+    return (backend.xp.arange(0, labels.shape[0] * classes, classes, dtype=labels.dtype) + labels,)
+
+
+@Primitive.define("nll_loss", kinds="f", tensors=("labels",))
+def _label_total(backend: Backend, scores: Array, *, labels: Array, divisor: int) -> Array:
+    """The usual loss in one step: the sum of each row's score at its label, over ``divisor``."""
+    flat = backend.xp.reshape(scores, (-1,))
+    picked = _kernels.gather(backend, flat, index=_places(backend, labels, scores.shape[1]))
+    return _kernels.sum(backend, picked, dims=(0,)) / divisor
+
+
+@Primitive.define("nll_loss_grad", kinds="f", tensors=("labels",))
+def _label_spread(backend: Backend, total: Array, *, labels: Array, divisor: int, shape: _shapes.Shape) -> Array:
+    flat = _kernels.zeros(backend, (math.prod(shape),), total.dtype)
+    return backend.xp.reshape(
+        _kernels.scatter(backend, flat, _places(backend, labels, shape[1]), total / divisor, False), shape
+    )
+
+
+_label_total.gradients(
+    lambda grad, scores_shape, labels, divisor: _label_spread(grad, labels=labels, divisor=divisor, shape=scores_shape)
+)
+_label_spread.gradients(lambda grad, labels, divisor: _label_total(grad, labels=labels, divisor=divisor))
+
+
 def _class_weighted(scores: Tensor, weight: Tensor | None) -> Tensor:
     return scores if weight is None else scores * weight.view((-1,) + (1,) * (scores.ndim - 2))
 
@@ -77,6 +105,8 @@ def _negative_likelihood(
 ) -> Tensor:
     dim = class_dim(op, log_p, weight)
     labels, counted = checked_labels(op, log_p, target, ignore_index)
+    if log_p.ndim == 2 and weight is counted is None and not smoothing and reduction in ("mean", "sum") and len(labels):
+        return _label_total(log_p, labels=labels, divisor=-len(labels) if reduction == "mean" else -1)
     losses, shares = -at_labels(log_p, labels), counted
     if weight is not None:
         shares = weight.to(log_p._dtype)[labels]

@@ -25,7 +25,7 @@ def _define(name: str, op: Callable[..., Tensor], reflected: bool = True, inplac
         return NotImplemented
 
     def backward(input: Tensor, other: Any) -> Tensor:
-        if isinstance(other, Tensor) or (other := _operand(other, input)) is not None:
+        if isinstance(other, Tensor) or type(other) in (float, int) or (other := _operand(other, input)) is not None:
             return op(other, input)
         return NotImplemented
 
@@ -45,11 +45,11 @@ def _matmul(a: Any, b: Any) -> Tensor:
     return a.matmul(b) if isinstance(a, Tensor) and isinstance(b, Tensor) else NotImplemented
 
 
-_define("add", _arithmetic.ADD.__call__)
+_define("add", _arithmetic.ADD.of_two)
 _define("sub", _arithmetic.sub)
-_define("mul", _arithmetic.MUL.__call__)
-_define("truediv", _arithmetic.DIV.__call__)
-_define("div", _arithmetic.DIV.__call__)
+_define("mul", _arithmetic.MUL.of_two)
+_define("truediv", _arithmetic.DIV.of_two)
+_define("div", _arithmetic.DIV.of_two)
 _define("floordiv", _arithmetic.floor_divide)
 _define("mod", _arithmetic.remainder)
 _define("pow", _arithmetic.pow)
@@ -65,7 +65,7 @@ for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
 
 @special
 def __neg__(input: Tensor) -> Tensor:
-    return _unary.NEG(input)
+    return _unary.NEG.of_one(input)
 
 
 @special

@@ -41,10 +41,10 @@ def _as_rows(x: Tensor) -> Tensor:
 
 def _matmul(op: str, a: Tensor, b: Tensor) -> Tensor:
     left, right = a._shape, b._shape
+    if len(left) == len(right) == 2 and left[1] == right[0]:
+        return _product(a, b, flip_a=False, flip_b=False)
     if not left or not right or left[-1] != right[-min(len(right), 2)]:
         raise RuntimeError(f"{op}: shapes {left} and {right} cannot be multiplied: the inner sizes must match")
-    if len(left) == len(right) == 2:
-        return _times(a, b)
     if len(right) <= 2:  # one tall product is faster than many short ones, and its gradient needs no sum
         return _times(_as_rows(a), b if len(right) == 2 else b.unsqueeze(1)).view(left[:-1] + right[1:])
     _shapes.broadcast(op, left[:-2], right[:-2])
@@ -178,11 +178,20 @@ def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, a
     return _added("addbmm", input, _times(batch1.transpose(0, 1).flatten(1), batch2.flatten(0, 1)), beta, alpha)
 
 
+def _flat_rows(x: Array) -> Array:
+    return x if x.ndim == 2 else x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+
+
 _linear = Primitive(_kernels.linear, kinds="uifc")
 _linear.gradients(
     lambda grad, weight: _matmul("linear", grad, conjugate(weight)),
     lambda grad, x: _times(_as_rows(grad), _as_rows(conjugate(x)), True),
     lambda grad: SUM(_as_rows(grad), dims=(0,)),
+)
+_linear.on_small_arrays(
+    lambda backend, grad, weight: _kernels.linear(backend, grad, weight.T, None),
+    lambda backend, grad, x: _kernels.matmul(backend, _flat_rows(grad).T, _flat_rows(x)),
+    lambda backend, grad: _kernels.sum(backend, _flat_rows(grad), dims=(0,)),
 )
 
 

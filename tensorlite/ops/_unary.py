@@ -17,7 +17,7 @@ from ._complex import complex
 from ._export import export, in_float32, named
 
 
-def _primitive(name: str, rule: Callable[..., Tensor], standard_name: str = "", **traits: Any) -> Primitive:
+def _primitive(name: str, rule: Callable[..., Tensor], standard_name: str = "", **traits: Any) -> Pointwise:
     op = Pointwise(lambda backend, x: getattr(backend.xp, standard_name or name)(x), name, **traits)
     op.gradients(rule)
     return op

@@ -17,7 +17,9 @@ from .._shapes import Ints, Shape, Size
 from ..backends._kernels.views import reinterpret, sliced
 from ._export import attribute, export, function, method, named
 
-_reshape = ViewPrimitive(lambda backend, x, *, shape: backend.xp.reshape(x, shape), "view")
+_reshape = ViewPrimitive(
+    lambda backend, x, *, shape: x.reshape(shape) if backend._strided else backend.xp.reshape(x, shape), "view"
+)
 _reshape.gradients(lambda grad, x_shape: grad.reshape(x_shape))
 
 _permute = ViewPrimitive(lambda backend, x, *, dims: backend.xp.permute_dims(x, dims), "permute")

@@ -9,6 +9,7 @@ from typing import Any
 from .._api import zeros_like
 from .._core import writes
 from .._core.tensor import Tensor
+from .._dtypes import float32, float64
 from ..sparse._pattern import take
 from ..sparse._tensor import SparseTensor, entries, values_at
 
@@ -19,10 +20,18 @@ def zero_state(param: Tensor) -> Tensor:
 
 
 @contextlib.contextmanager
-def stored_part(param: Tensor, grad: Tensor, state: dict[str, Any]) -> Iterator[tuple[Tensor, Tensor, dict[str, Any]]]:
-    """Give the three as dense tensors of the gradient's entries alone, and write them back afterwards."""
+def stored_part(
+    param: Tensor, grad: Tensor, state: dict[str, Any], takes_rows: bool = False
+) -> Iterator[tuple[Tensor, Tensor, dict[str, Any]]]:
+    """Give the three as dense tensors of the gradient's entries alone, and write them back afterwards.
+
+    A step that ``takes_rows`` does that itself for a row-sparse gradient, in one pass.
+    """
     if isinstance(param, SparseTensor):
         yield param._stored_values(), values_at(grad, param._pattern), state
+        return
+    if takes_rows and grad.sparse_dim() == 1 and param._dtype in (float32, float64):
+        yield param, grad.coalesce(), state
         return
     pattern, values = entries(grad)
     whole = {name: x for name, x in state.items() if getattr(x, "_shape", None) == param._shape} | {"": param}

@@ -46,7 +46,7 @@ class Adam(Optimizer):
         self._move(param, grad, self._state_of(param, group), group)
 
     def _update_sparse(self, param: Tensor, grad: Tensor, group: Group) -> None:
-        with stored_part(param, grad, self._state_of(param, group)) as parts:
+        with stored_part(param, grad, self._state_of(param, group), takes_rows=True) as parts:
             self._move(*parts, group)
 
     def _move(self, param: Tensor, grad: Tensor, state: dict[str, Any], group: Group) -> None:
@@ -110,7 +110,7 @@ class SparseAdam(Optimizer):
             state.update(step=0, exp_avg=zero_state(param), exp_avg_sq=zero_state(param))
         state["step"] += 1
         size = float(group["lr"]) * math.sqrt(1 - beta2 ** int(state["step"])) / (1 - beta1 ** int(state["step"]))
-        with stored_part(param, grad, state) as (rows, slopes, moments):
+        with stored_part(param, grad, state, takes_rows=True) as (rows, slopes, moments):
             adam_step(
                 (rows, moments["exp_avg"], moments["exp_avg_sq"], None), slopes, step_size=size, square_correction=1.0,
                 beta1=beta1, beta2=beta2, eps=float(group["eps"]), weight_decay=0.0, shrink=1.0,

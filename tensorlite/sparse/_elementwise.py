@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import _shapes
 from .._api import cat
+from .._core import writes
 from .._core.tensor import Tensor
 from .._dispatch import Primitive
 from ._pattern import Pattern, take
-from ._tensor import SparseTensor, build, entries, values_at
+from ._tensor import SparseTensor, build, entries
 
 # For these ops and operands, a zero gives zero whatever the other operand is, if that is finite.
 _ABSORBING = {"mul": (0, 1), "bitwise_and": (0, 1), "div": (0,)}
@@ -31,12 +32,20 @@ def _rest(x: Any) -> Any:
     return x.new_zeros(1) if x._fill is None else x._fill
 
 
-def _union(patterns: list[Pattern]) -> Pattern:
-    first = patterns[0]
-    if all(each is first for each in patterns):
-        return first
-    joined = [cat(parts) for parts in zip(*(each.indices for each in patterns))]
-    return Pattern(first.sizes, joined, False, first.index_dtype).merge.pattern
+def _aligned(sparse: list[SparseTensor]) -> tuple[Pattern, list[Tensor], Sequence[Tensor]]:
+    """The entries that any of the tensors has, each one's values there, and where its own are if they are not all."""
+    patterns, values = zip(*(entries(x, max(x.sparse_dim() for x in sparse)) for x in sparse))
+    if all(each is patterns[0] for each in patterns):
+        return patterns[0], list(values), ()
+    indices = [cat(parts) for parts in zip(*(each.indices for each in patterns))]
+    joined = Pattern(patterns[0].sizes, indices, False, patterns[0].index_dtype)
+    union, places = joined.merge.pattern, joined.places.split([each.count for each in patterns])
+    blanks = (_rest(x).expand(union.count, *values[0]._shape[1:]).clone() for x in sparse)
+    return (
+        union,
+        [writes.write("sparse", blank, part, (at,)) for blank, part, at in zip(blanks, values, places)],
+        places,
+    )
 
 
 def pointwise(op: Primitive, operands: tuple[Any, ...], options: dict[str, Any]) -> Tensor:
@@ -67,23 +76,15 @@ def pointwise(op: Primitive, operands: tuple[Any, ...], options: dict[str, Any])
         rest = rest.new_zeros(1)
     elif rest._shape != (1,):
         return densely()
-    rank = max(len(x._pattern.sizes) for x in sparse)
-    stored = {id(x): entries(x, rank) for x in sparse}
-    pattern = _union([each for each, _ in stored.values()])
-
-    def at_entries(x: Any) -> Any:
-        if id(x) in stored and stored[id(x)][0] is pattern:
-            return stored[id(x)][1]
-        return values_at(x if id(x) in stored else x.expand(shape), pattern) if getattr(x, "ndim", 0) else x
-
-    values = run(map(at_entries, inputs))
-    if op.name == "mul" and all(each is not pattern for each, _ in stored.values()) and not any(map(_rest, sparse)):
-        pattern, values = _without_one_sided(pattern, values, [each for each, _ in stored.values()])
+    pattern, aligned, places = _aligned(sparse)
+    stored = dict(zip(map(id, sparse), aligned))
+    values = run(
+        stored[id(x)] if id(x) in stored else take(x.expand(shape), *pattern.indices) if getattr(x, "ndim", 0) else x
+        for x in inputs
+    )
+    if op.name == "mul" and places and not any(map(_rest, sparse)):
+        # Drop the entries that one factor lacks, unless the other has made them NaN.
+        in_both = cat(places).bincount(minlength=pattern.count) == 2
+        kept = (in_both | values.isnan().unsqueeze(-1).flatten(1).any(1)).nonzero()[:, 0]
+        pattern, values = pattern.picked(kept, True), take(values, kept)
     return build(pattern, values, sparse[0].is_sparse_csr, rest)
-
-
-def _without_one_sided(pattern: Pattern, values: Tensor, factors: list[Pattern]) -> tuple[Pattern, Tensor]:
-    """Drop the entries of a product that one factor lacks, unless the other has made them NaN."""
-    a, b = (values_at(build(each, values.new_ones(each.count).bool()), pattern) for each in factors)
-    kept = ((a & b) | values.isnan().unsqueeze(-1).flatten(1).any(1)).nonzero()[:, 0]
-    return pattern.picked(kept, True), take(values, kept)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from .. import _dtypes
 from .._api import arange, cat, searchsorted
+from .._core import writes
 from .._core.modes import inference_mode
 from .._core.tensor import Tensor
 from .._dispatch import Primitive
@@ -96,7 +97,7 @@ class Pattern:
     def places(self) -> Tensor:
         """Which entry of ``merge.pattern`` each entry becomes."""
         _, order, starts = self.merge
-        return order.new_empty(self.count).index_put_((order,), starts.diff().repeat_interleave())
+        return writes.write("coalesce", order.new_empty(self.count), starts.diff().repeat_interleave(), (order,))
 
     @_derived
     def starts(self) -> Tensor:

@@ -15,7 +15,7 @@ from .elementwise import (
 )
 from .fourier import fft
 from .indexing import gather, index_bounds, replace_strided, scatter
-from .memory import assign, cast, clone, copy, empty, from_host, full, make_complex, scalar, to_host
+from .memory import assign, cast, clone, copy, empty, from_host, full, make_complex, scalar, to_host, zeros
 from .norm import batch_moments, batch_norm, batch_norm_grad, log_softmax, log_softmax_grad, softmax, softmax_grad
 from .optim import adam_step, sgd_step
 from .pooling import Spans, max_pool, max_pool_grad, sum_pool

@@ -64,6 +64,16 @@ def leaky_relu_grad(backend: Backend, grad: Array, x: Array, *, slope: float) ->
 
 
 @kernel
+def elu(backend: Backend, x: Array, *, depth: float, rate: float) -> Array:
+    return backend.xp.where(x > 0, x, backend.xp.expm1(x * rate) * depth)
+
+
+@kernel
+def elu_grad(backend: Backend, grad: Array, x: Array, *, depth: float, rate: float) -> Array:
+    return backend.xp.where(x > 0, grad, grad * backend.xp.exp(x * rate) * (depth * rate))
+
+
+@kernel
 def hardtanh(backend: Backend, x: Array, *, low: float, high: float) -> Array:
     return backend.xp.minimum(backend.xp.maximum(x, low), high)
 

@@ -6,6 +6,7 @@ their portable definitions are the "unrolled" engine: lay the windows out as col
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -14,6 +15,8 @@ from typing import Any, NamedTuple
 from ..._shapes import Shape, with_size
 from .._backend import Array, Backend, kernel
 from . import memory, products, reduction
+
+_remembered = functools.lru_cache(1024)  # a model asks for the same few at every step
 
 
 class Window(NamedTuple):
@@ -25,15 +28,19 @@ class Window(NamedTuple):
     before: Shape  # zeros put in front of the image
     after: Shape
 
+    @_remembered
     def reach(self) -> Shape:
         return tuple((size - 1) * dilation + 1 for size, dilation in zip(self.size, self.dilation))
 
+    @_remembered
     def padded(self, image: Shape) -> Shape:
         return tuple(a + size + b for a, size, b in zip(self.before, image, self.after))
 
+    @_remembered
     def positions(self, padded: Shape) -> Shape:
         return tuple((size - reach) // step + 1 for size, reach, step in zip(padded, self.reach(), self.stride))
 
+    @_remembered
     def output(self, image: Shape) -> Shape:
         return self.positions(self.padded(image))
 

@@ -37,7 +37,7 @@ def relu(backend: Backend, x: Array) -> Array:
 @kernel
 def relu_grad(backend: Backend, grad: Array, y: Array) -> Array:
     """``grad`` where the output ``y`` is positive or NaN, and zero elsewhere."""
-    return backend.xp.where(y <= 0, 0.0, grad)
+    return backend.xp.where(y <= 0.0, 0.0, grad)
 
 
 @kernel

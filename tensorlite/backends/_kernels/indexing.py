@@ -108,3 +108,11 @@ def searchsorted(backend: Backend, ordered: Array, values: Array, *, right: bool
         passed = xp.take_along_axis(ordered, further - 1, axis=-1)
         found = xp.where(passed > values if right else passed >= values, found, further)
     return found
+
+
+@kernel
+def owners(backend: Backend, counts: Array) -> Array:
+    """Each position of ``counts``, that many times over."""
+    xp = backend.xp
+    slots = xp.arange(int(xp.sum(counts)), dtype=xp.int64)
+    return xp.astype(xp.searchsorted(xp.cumulative_sum(counts), slots, side="right"), xp.int64)

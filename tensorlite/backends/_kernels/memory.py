@@ -48,9 +48,14 @@ def empty(backend: Backend, shape: Shape, dtype: Any) -> Array:
     return backend.xp.empty(shape, dtype=dtype)
 
 
+@kernel
+def zeros(backend: Backend, shape: Shape, dtype: Any) -> Array:
+    return backend.xp.zeros(shape, dtype=dtype)
+
+
 def full(backend: Backend, shape: Shape, value: _dtypes.Number, dtype: _dtypes.dtype) -> Array:
-    if not value and math.copysign(1, value.real) > 0:  # the system hands out zeroed pages lazily
-        return backend.xp.zeros(shape, dtype=backend._native_dtype(dtype))
+    if not value and math.copysign(1, value.real) > 0:
+        return zeros(backend, shape, backend._native_dtype(dtype))
     return copy(backend, backend.xp.broadcast_to(scalar(backend, value, dtype), shape))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from .._backend import Array, Backend, kernel
+from .indexing import gather, scatter
 
 
 @kernel
@@ -42,9 +43,15 @@ def adam_step(
     eps: float,
     weight_decay: float,
     shrink: float,
-) -> tuple[Array, Array, Array, Array | None]:
-    """``peak`` is AMSGrad's running maximum, and ``shrink`` is AdamW's factor on the parameter."""
-    xp = backend.xp
+    rows: Array | None = None,
+) -> tuple[Array | None, ...]:
+    """``peak`` is AMSGrad's running maximum, and ``shrink`` is AdamW's factor on the parameter.
+
+    Given distinct ``rows``, the gradient is of those alone, and the arrays may be written.
+    """
+    xp, wholes = backend.xp, (param, mean, square, peak)
+    if rows is not None:
+        param, mean, square, peak = (x if x is None else gather(backend, x, index=(rows,)) for x in wholes)
     if weight_decay:
         grad = grad + weight_decay * param
     mean = mean + (1 - beta1) * (grad - mean)
@@ -52,4 +59,7 @@ def adam_step(
     if peak is not None:
         peak = xp.maximum(peak, square)
     scale = xp.sqrt(square if peak is None else peak) / square_correction + eps
-    return shrink * param - step_size * mean / scale, mean, square, peak
+    results = shrink * param - step_size * mean / scale, mean, square, peak
+    if rows is None:
+        return results
+    return tuple(x if x is None else scatter(backend, x, (rows,), part, False) for x, part in zip(wholes, results))

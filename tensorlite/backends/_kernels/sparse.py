@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .._backend import Array, Backend, kernel
-from .indexing import replace
+from .indexing import owners, replace
 
 _ELEMENTS_AT_ONCE = 1 << 22
 
@@ -19,7 +19,7 @@ def spmm(backend: Backend, dense: Array, values: Array | None, starts: Array, co
     """A CSR matrix times ``dense``. With no ``values``, every entry is one. Columns may repeat, in any order."""
     xp = backend.xp
     terms = xp.take(dense, columns, axis=0)
-    rows = xp.searchsorted(starts, xp.arange(columns.shape[0], dtype=starts.dtype), side="right") - 1
+    rows = owners(backend, starts[1:] - starts[:-1])
     zeros = xp.zeros((starts.shape[0] - 1, dense.shape[1]), dtype=dense.dtype)
     return replace(backend, zeros, rows, terms if values is None else terms * values[:, None], "add")
 

@@ -17,12 +17,14 @@ import numpy as np
 from ... import _dtypes
 from ..._shapes import Shape
 from .._backend import PORTABLE, Array, Backend
-from .._kernels import Window, activations, sample_norm
+from .._kernels import Window, activations, attention, recurrent, sample_norm
 from .._numpy import KERNELS
 from . import buffers
 from .threads import COMPILING
 
-NUMBA = Backend("numba", np, KERNELS | {"empty": lambda backend, shape, dtype: buffers.empty(shape, dtype)})
+NUMBA = Backend("numba", np, KERNELS)
+NUMBA.kernel("empty")(lambda backend, shape, dtype: buffers.empty(shape, dtype))
+NUMBA.kernel("zeros")(lambda backend, shape, dtype: buffers.zeros(shape, dtype))
 NUMBA._conv_engines.add("direct")
 
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
@@ -55,7 +57,7 @@ def _with_gradients(*names: str) -> list[str]:
 
 
 _gate_by_size("copying", "assign")
-_ACTIVATIONS = "relu", "sigmoid", "tanh", "silu", "gelu", "gelu_tanh", "leaky_relu", "hardtanh", "hardswish"
+_ACTIVATIONS = "relu", "sigmoid", "tanh", "silu", "gelu", "gelu_tanh", "leaky_relu", "elu", "hardtanh", "hardswish"
 _gate_by_size("maps", "add", "subtract", "multiply", "divide", *_with_gradients(*_ACTIVATIONS))
 _gate_by_size("dropout", "dropout")
 _gate_by_size("norm", "sum", "batch_moments", *_with_gradients("batch_norm", "group_norm"))
@@ -79,6 +81,28 @@ def _matmul(backend: Backend, a: Array, b: Array, bias: Array | None = None) -> 
     return _compiled("products", "matmul")(a, b, bias)
 
 
+def _gate_by_products(module: str, name: str, products: Callable[..., int]) -> None:
+    @NUMBA.kernel(name)
+    def gate(backend: Backend, x: Array, *args: Any, **options: Any) -> Any:
+        if x.dtype not in _FLOATS or products(x, *args, **options) < _LEAST_PRODUCTS:
+            return NotImplemented
+        return _compiled(module, name)(x, *args, **options)
+
+
+def _attention_products(q: Array, k: Array, *rest: Any, how: attention.Scoring) -> int:
+    scores = math.prod(q.shape[:-1]) * k.shape[-2]
+    return 0 if how.p and scores > 1 << 32 else scores * q.shape[-1]  # the compiled dropout counts in 32 bits
+
+
+_gate_by_products("attention", "attention", _attention_products)
+_gate_by_products("attention", "attention_grad", lambda grad, *args, how: _attention_products(*args, how=how))
+# A step in NumPy costs as much as a good many products, however small it is.
+_gate_by_products(
+    "recurrent", "recurrent", lambda x, h, c, w, *_, how: x.size and len(x) * w.size + (len(how.sizes) << 14)
+)
+_gate_by_products("recurrent", "recurrent_grad", lambda x, h, c, w, *_, how: len(x) * w.size + (len(how.sizes) << 14))
+
+
 @NUMBA.kernel("spmm")
 def _spmm(backend: Backend, x: Array, values: Array | None, starts: Array, columns: Array) -> Any:
     worthwhile = len(columns) * x.shape[1] >= _LEAST_ELEMENTS and x.dtype in _FLOATS
@@ -92,7 +116,7 @@ def _sampled_product(backend: Backend, a: Array, b: Array, rows: Array, columns:
 
 
 def _picks_many_rows(x: Array, index: tuple[Array, ...]) -> bool:
-    plain = len(index) == 1 and x.ndim > 1 and x.dtype in _FLOATS and x.flags.c_contiguous
+    plain = len(index) == 1 and x.itemsize in (4, 8) and x.flags.c_contiguous  # it moves bits, of whatever type
     return plain and index[0].dtype == np.int64 and index[0].size * math.prod(x.shape[1:]) >= _LEAST_ELEMENTS
 
 
@@ -103,7 +127,11 @@ def _gather(backend: Backend, x: Array, *, index: tuple[Array, ...]) -> Any:
 
 @NUMBA.kernel("scatter")
 def _scatter(backend: Backend, x: Array, index: tuple[Array, ...], values: Array, accumulate: bool) -> Any:
-    if accumulate or not _picks_many_rows(x, index) or values.shape != (index[0].size, *x.shape[1:]):
+    if (
+        accumulate
+        or not _picks_many_rows(x, index)
+        or (values.shape, values.dtype) != ((index[0].size, *x.shape[1:]), x.dtype)
+    ):
         return NotImplemented
     (rows,) = index  # threads must never write the same row
     distinct = rows.ndim == 1 and rows[0] >= 0 and (rows[1:] > rows[:-1]).all() and not np.may_share_memory(x, values)

@@ -16,7 +16,12 @@ from ..._shapes import Shape
 
 _ALIGNMENT = 64
 _SMALLEST, _LARGEST = 1 << 14, 1 << 28  # bytes; other sizes come straight from NumPy
-_MOST_IDLE = 1 << 30
+_MOST_IDLE, _MOST_FILLED = 1 << 30, 1 << 24
+
+
+def aligned(size: int) -> np.ndarray:
+    raw = np.empty(size + _ALIGNMENT, np.uint8)
+    return raw[-raw.ctypes.data % _ALIGNMENT :][:size]
 
 
 class _Lease(weakref.ref):
@@ -34,20 +39,25 @@ class _Cache:
         self.idle: dict[int, list[memoryview]] = {}  # by size, the longest unused size first
         self.busy_bytes = self.idle_bytes = self.peak_bytes = 0
 
-    def lend(self, size: int, count: int, dtype: Any) -> np.ndarray:
+    def collect(self) -> None:
         while self.ended:
             block = self.leases.pop(id(self.ended.popleft())).block
             self.idle[len(block)] = blocks = self.idle.pop(len(block), [])
             blocks.append(block)
             self.busy_bytes, self.idle_bytes = self.busy_bytes - len(block), self.idle_bytes + len(block)
+
+    def has_idle(self, size: int) -> bool:
+        return size in self.idle or any(len(lease.block) == size for lease in self.ended.copy())
+
+    def lend(self, size: int, count: int, dtype: Any) -> np.ndarray:
+        self.collect()
         found = self.take(size) if size in self.idle else None
         # Keep no more than a quarter over the most that was ever in use at once.
         self.peak_bytes = max(self.peak_bytes, self.busy_bytes + size)
         while self.idle and self.idle_bytes > min(self.peak_bytes * 5 // 4 - self.busy_bytes - size, _MOST_IDLE):
             self.take(next(iter(self.idle)))
         if found is None:
-            raw = np.empty(size + _ALIGNMENT, np.uint8)
-            found = raw[-raw.ctypes.data % _ALIGNMENT :][:size].data
+            found = aligned(size).data
         array = np.frombuffer(found, dtype, count)
         lease = _Lease(array, self.ended.append)  # a built-in callback cannot swallow a Ctrl-C
         lease.block, self.leases[id(lease)] = found, lease
@@ -80,7 +90,29 @@ def empty(shape: Shape, dtype: Any) -> np.ndarray:
     if not _SMALLEST <= size <= _LARGEST or not _cache.lock.acquire(blocking=False):
         return np.empty(shape, dtype)
     try:
-        grain = 1 << size.bit_length() - 4  # similar sizes share blocks
-        return _cache.lend(-(-size // grain) * grain, count, dtype).reshape(shape)
+        return _cache.lend(_rounded(size), count, dtype).reshape(shape)
     finally:
         _cache.lock.release()
+
+
+def _rounded(size: int) -> int:
+    grain = 1 << size.bit_length() - 4  # similar sizes share blocks
+    return -(-size // grain) * grain
+
+
+def zeros(shape: Shape, dtype: Any) -> np.ndarray:
+    """A large array may never be touched in full, so it comes zeroed from the system, unless a block is idle."""
+    size = math.prod(shape) * dtype.itemsize
+    if size < _SMALLEST or (size > _MOST_FILLED and not _cache.has_idle(_rounded(size))):
+        return np.zeros(shape, dtype)
+    array = empty(shape, dtype)
+    array.fill(0)
+    return array
+
+
+def release_idle() -> None:
+    """Give back to the system the blocks that no array is using."""
+    with _cache.lock:
+        _cache.collect()
+        _cache.idle.clear()
+        _cache.idle_bytes, _cache.peak_bytes = 0, _cache.busy_bytes

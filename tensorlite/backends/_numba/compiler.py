@@ -32,6 +32,7 @@ Floats = Any  # float32 or float64, the same for all in one call
 Doubles = Any
 Int64s = Any
 
+DEFINED: list[Compiled] = []
 _C_LIBRARY = {"memcpy", "memmove", "memset"}
 _log = logging.getLogger("tensorlite")
 
@@ -41,7 +42,7 @@ def _fingerprint() -> bytes:
     """Everything that shapes the machine code. Hashing all sources catches edits to callees and constants."""
     sources = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
     build = (numba.__version__, llvmlite.__version__, llvm.get_process_triple(), target.CPU, target.FEATURES)
-    return hashlib.sha256(repr((sources, build)).encode()).digest()
+    return hashlib.sha256(repr((sources, build, target.VECTOR_BYTES, target.REGISTERS)).encode()).digest()
 
 
 @functools.cache
@@ -88,6 +89,11 @@ class Compiled:
         self.layout = struct.Struct("".join("d" if kind == "float" else "q" for kind in self.kinds))
         self.arrays = [position for position, kind in enumerate(self.kinds) if kind not in ("int", "float")]
         self.addresses: dict[int, int] = {}
+        DEFINED.append(self)
+
+    def itemsizes(self, double: bool) -> tuple[int, ...]:
+        """The float sizes that programs need it for. One that has no floats goes by that of its integers."""
+        return (8,) if "Floats" not in self.kinds else (4, 8) if double else (4,)
 
     def pack(self, *args: Any) -> bytes:
         """The arguments as a block. The caller keeps the arrays alive while the block is in use."""
@@ -104,9 +110,11 @@ class Compiled:
                     self.addresses[itemsize] = self._load(itemsize)
         return self.addresses[itemsize]
 
+    def symbol(self, itemsize: int) -> str:
+        return f"{self.name}.float{8 * itemsize}.{_fingerprint().hex()[:32]}"
+
     def _load(self, itemsize: int) -> int:
-        symbol = f"{self.name}.float{8 * itemsize}.{_fingerprint().hex()[:32]}"
-        code = cache.read(symbol)
+        code = cache.read(symbol := self.symbol(itemsize))
         if code is None:
             _log.info("compiling the %s kernel for float%d; later runs load it from disk", self.name, 8 * itemsize)
             code = self._compile(types.float32 if itemsize == 4 else types.float64, symbol)
@@ -125,6 +133,7 @@ class Compiled:
 
         code, name = translate(entry, types.int64, types.CPointer(types.int64))
         module = llvm.parse_assembly(code)
+        module.triple, module.data_layout = _machine().triple, str(_machine().target_data)
         for value in (*module.functions, *module.global_variables):
             if value.name == name:
                 value.name = symbol

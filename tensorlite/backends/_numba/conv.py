@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 
+import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from ..._shapes import Shape, channels_last_order
@@ -33,7 +34,10 @@ def _windows(x: Array, groups: int, positions: Shape, stride: Shape, size: Shape
     image, channels = x.strides[1:-1], x.shape[-1] // groups
     moves = [step * each for factors in (stride, dilation) for step, each in zip(factors, image)]
     strides = (channels * x.itemsize, x.strides[0], *moves, x.itemsize)
-    return as_strided(x, (groups, len(x), *positions, *size, channels), strides)
+    shape = (groups, len(x), *positions, *size, channels)
+    if x.flags.c_contiguous and min(strides) >= 0:  # several times quicker
+        return np.ndarray(shape, x.dtype, x, 0, strides)
+    return as_strided(x, shape, strides)
 
 
 def _by_group(x: Array, groups: int) -> Array:

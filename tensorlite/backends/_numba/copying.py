@@ -20,12 +20,15 @@ from .simd import advanced, lanes, load, store, transpose_tile
 ITEM = 1 << 13  # elements in one item of a kernel that is bound by memory
 _TILE = 64  # the side of the block that one item transposes
 
-_small_offsets = functools.lru_cache(1024)(_host.offsets)
+_short_offsets, _long_offsets = functools.lru_cache(1024)(_host.offsets), functools.lru_cache(48)(_host.offsets)
 
 
 def offsets(shape: Shape, strides: Shape) -> np.ndarray:
     """Where each element of a strided array is. Kernels walk these tables, and so take any layout."""
-    return (_small_offsets if math.prod(shape) <= 4096 else _host.offsets)(shape, strides)
+    count = math.prod(shape)
+    return (_short_offsets if count <= 1 << 12 else _long_offsets if count <= 1 << 17 else _host.offsets)(
+        shape, strides
+    )
 
 
 def steps(x: Array) -> Shape:

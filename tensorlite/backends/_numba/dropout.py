@@ -13,8 +13,20 @@ from .._kernels.random import HASH_MULTIPLIERS, hash_salts, keep_threshold
 from . import buffers
 from .compiler import Floats, Int64s
 from .copying import channels_last, channels_second, dense, run_items, runs_of
+from .frontend import inline
 from .pool import parallel
-from .simd import lane_numbers, lanes, load, store, where, zeros
+from .simd import lane_numbers, lanes, load, store, where
+
+_ROUNDS = len(HASH_MULTIPLIERS)
+
+
+@inline
+def dropped(value: Any, bits: Any, keys: Int64s, threshold: int, scale: float) -> Any:
+    """``bits`` starts as each lane's position."""
+    for turn in range(_ROUNDS):
+        bits = (bits + keys[turn]) * keys[_ROUNDS + turn]
+        bits = bits ^ (bits >> 15)
+    return where(bits >> 8 >= threshold, value * scale, value * 0)
 
 
 @parallel
@@ -27,14 +39,12 @@ def _dropout(
         position = row // places * places * channels + row % places
         for channel in range(start, stop, lanes(x)):
             value = load(x, row * channels + channel, stop - channel)
-            bits = (lane_numbers(value) + channel) * places + position
-            for turn in range(_ROUNDS):
-                bits = (bits + keys[turn]) * keys[_ROUNDS + turn]
-                bits = bits ^ (bits >> 15)
-            store(out, row * channels + channel, stop - channel, value * where(bits >> 8 >= threshold, scale, zeros(x)))
+            positions = (lane_numbers(value) + channel) * places + position
+            store(out, row * channels + channel, stop - channel, dropped(value, positions, keys, threshold, scale))
 
 
-_ROUNDS = len(HASH_MULTIPLIERS)
+def dropout_arguments(p: float, key: Key) -> tuple[Array, int, float]:
+    return np.array([*hash_salts(key), *HASH_MULTIPLIERS]), keep_threshold(p), 1 / (1 - p)
 
 
 def dropout(x: Array, *, p: float, key: Key) -> Any:
@@ -43,10 +53,6 @@ def dropout(x: Array, *, p: float, key: Key) -> Any:
     stays_last = x.ndim > 2 and not x.flags.c_contiguous and x.strides[1] == x.itemsize
     places, channels = (math.prod(x.shape[2:]), x.shape[1]) if stays_last else (1, x.size)
     x = channels_last(x) if stays_last else dense(x)
-    out, keys, rows = (
-        buffers.empty(x.shape, x.dtype),
-        np.array([*hash_salts(key), *HASH_MULTIPLIERS]),
-        x.size // channels,
-    )
-    _dropout(run_items(channels, rows), out, x, keys, keep_threshold(p), 1 / (1 - p), places, channels, rows)
+    out, rows = buffers.empty(x.shape, x.dtype), x.size // channels
+    _dropout(run_items(channels, rows), out, x, *dropout_arguments(p, key), places, channels, rows)
     return channels_second(out) if stays_last else out

@@ -17,7 +17,7 @@ from .copying import copy_into, empty_in, locate, run_items, runs_of, steps
 from .frontend import inline
 from .pool import parallel
 from .simd import fma, lanes, load, splat, store, where, zeros
-from .transcendental import normal_cdf_and_density, sigmoid, tanh
+from .transcendental import exp, normal_cdf_and_density, sigmoid, tanh
 
 _SHORTEST_RUN = 4
 
@@ -106,6 +106,9 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     ),
     "leaky_relu": lambda x, _, slope, q: where(x > 0, x, x * slope),
     "leaky_relu_grad": lambda grad, x, slope, q: where(x > 0, grad, grad * slope),
+    # exp(u) - 1 is tanh(u / 2) * (exp(u) + 1), which does not cancel near zero.
+    "elu": lambda x, _, depth, rate: where(x > 0, x, tanh(x * (rate / 2)) * (exp(x * rate) + 1) * depth),
+    "elu_grad": lambda grad, x, depth, rate: where(x > 0, grad, grad * exp(x * rate) * (depth * rate)),
     "hardtanh": lambda x, _, low, high: _clamped(x, low, high),
     "hardtanh_grad": lambda grad, x, low, high: where(x <= low, 0, where(x >= high, 0, grad)),
     "hardswish": lambda x, _, p, q: x * _clamped(x + 3, 0, 6) / 6,

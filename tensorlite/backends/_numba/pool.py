@@ -88,10 +88,24 @@ def release(taken: Int64s, slot: int) -> None:
     _add(taken, slot, -1)
 
 
+class _Kept(threading.local):
+    areas = taken = np.zeros(0, np.int64)
+
+
+_KEPT, _KEPT_BYTES = _Kept(), 1 << 21
+
+
 def scratch(size: int, dtype: Any) -> tuple[np.ndarray, np.ndarray, int, int]:
-    """An area for each thread, the arguments of ``claim``, and the step from one area to the next."""
+    """An area for each thread, the arguments of ``claim``, and the step from one area to the next.
+
+    Areas of the usual sizes are always the same memory, which so stays in the cache of the core that uses it.
+    """
     slots = get_num_threads()
-    return buffers.empty((slots, int(size)), dtype), np.zeros(slots, np.int64), slots, size
+    if size * dtype.itemsize > _KEPT_BYTES:
+        return buffers.empty((slots, int(size)), dtype), np.zeros(slots, np.int64), slots, size
+    if len(_KEPT.taken) != slots:
+        _KEPT.areas, _KEPT.taken = buffers.aligned(slots * _KEPT_BYTES), np.zeros(slots, np.int64)
+    return _KEPT.areas, _KEPT.taken, slots, _KEPT_BYTES // dtype.itemsize
 
 
 @inline

@@ -1,228 +1,239 @@
-"""One register-tiled kernel for every product: matmul, and convolution in all three directions.
-
-It reads the left operand through tables of offsets, so the windows of an image are never copied out. Only the
-right operand is repacked, into panels as wide as a tile.
-"""
+"""One kernel for every plain product: matmul, and convolution in all three directions."""
 
 from __future__ import annotations
 
+import functools
 import math
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
+from ..._shapes import Shape, dense_strides
 from .._backend import Array
 from . import buffers
 from .compiler import Floats, Int64s
 from .copying import blocks, copy_into, dense, items_for, offsets, steps
-from .frontend import inline
-from .pool import parallel
-from .simd import advanced, fma, given, lanes, load, store, zeros
-from .target import REGISTERS, VECTOR_BYTES
+from .pool import claim, parallel, release, scratch
+from .simd import advanced, given, lanes, zeros
+from .target import VECTOR_BYTES
+from .threads import get_num_threads
+from .tiles import (
+    ADD,
+    DEPTH_BLOCK,
+    PACKED_TILE,
+    PANEL_BYTES,
+    SET,
+    SET_WITH_BIAS,
+    TILE_ROWS,
+    lanewise_tiles,
+    multiply,
+    pack_panels,
+    pack_tiles,
+    pack_transposed,
+    panel_width,
+)
 
-TILE_ROWS = 6
-WIDEST = REGISTERS // 8  # vectors in a row of the tile: six rows of sums, and one of the right operand, must fit
-_DEPTH_BLOCK = 256  # this much of a panel stays in cache; summing block by block also keeps float32 accurate
-_ROW_BLOCK = 16 * TILE_ROWS
+_ROW_BLOCK = 16 * TILE_ROWS  # this much of the left operand stays in cache while the panels go by
+_MOST_COLUMN_BYTES = 1024  # and so does a block of the right one that is this wide
 _ENOUGH_ITEMS = 32
+_AS_IT_IS, _COPIED, _TRANSPOSED, _LANEWISE = range(4)  # how an item gets at the right operand
 
-
-@inline
-def six_rows(
-    initial: Any,
-    a: Floats,
-    a_rows: Int64s,
-    rows: int,
-    a_depth: Int64s,
-    b: Floats,
-    b_depth: Int64s,
-    depth: int,
-    count: int,
-) -> tuple[Any, ...]:
-    """The register tile: ``initial + a @ b``, for ``count`` columns. With fewer than six rows, the last repeats."""
-    last = rows - 1
-    a0, a1 = advanced(a, a_rows[0]), advanced(a, a_rows[min(1, last)])
-    a2, a3 = advanced(a, a_rows[min(2, last)]), advanced(a, a_rows[min(3, last)])
-    a4, a5 = advanced(a, a_rows[min(4, last)]), advanced(a, a_rows[min(5, last)])
-    s0 = s1 = s2 = s3 = s4 = s5 = initial
-    for k in range(depth):
-        at, right = a_depth[k], load(b, b_depth[k], count, initial)
-        s0, s1, s2 = fma(a0[at], right, s0), fma(a1[at], right, s1), fma(a2[at], right, s2)
-        s3, s4, s5 = fma(a3[at], right, s3), fma(a4[at], right, s4), fma(a5[at], right, s5)
-    return s0, s1, s2, s3, s4, s5
-
-
-@inline
-def _finish(out: Floats, at: int, count: int, sums: Any, first: bool) -> None:
-    store(out, at, count, sums if first else sums + load(out, at, count, sums))
-
-
-@inline
-def _tiles(
-    zero: Any,
-    out: Floats,
-    out_rows: Int64s,
-    a: Floats,
-    a_rows: Int64s,
-    a_depth: Int64s,
-    b: Floats,
-    b_depth: Int64s,
-    bias: Floats,
-    biased: bool,
-    rows: int,
-    depth: int,
-    count: int,
-) -> None:
-    """``out = a @ b + bias`` for one panel of ``count`` columns, which a vector like ``zero`` spans."""
-    for start in range(0, depth, _DEPTH_BLOCK):
-        first = start == 0
-        initial = load(bias, 0, count, zero) if biased and first else zero
-        for row in range(0, rows, TILE_ROWS):
-            s0, s1, s2, s3, s4, s5 = six_rows(
-                initial, a, advanced(a_rows, row), rows - row, advanced(a_depth, start),
-                b, advanced(b_depth, start), min(_DEPTH_BLOCK, depth - start), count,
-            )  # fmt: skip
-            _finish(out, out_rows[row], count, s0, first)
-            if row + 1 < rows:
-                _finish(out, out_rows[row + 1], count, s1, first)
-            if row + 2 < rows:
-                _finish(out, out_rows[row + 2], count, s2, first)
-            if row + 3 < rows:
-                _finish(out, out_rows[row + 3], count, s3, first)
-            if row + 4 < rows:
-                _finish(out, out_rows[row + 4], count, s4, first)
-            if row + 5 < rows:
-                _finish(out, out_rows[row + 5], count, s5, first)
-
-
-@inline
-def _lanewise(
-    out: Floats,
-    out_rows: Int64s,
-    a: Floats,
-    a_rows: Int64s,
-    a_depth: Int64s,
-    b: Floats,
-    b_depth: Int64s,
-    bias: Floats,
-    biased: bool,
-    rows: int,
-    depth: int,
-    count: int,
-) -> None:
-    """Like ``_tiles``, but each column has its own left operand, next to its neighbour's: depthwise convolution."""
-    for start in range(0, depth, _DEPTH_BLOCK):
-        for row in range(rows):
-            for column in range(0, count, lanes(out)):
-                left = count - column
-                sums = load(bias, column, left) if biased and start == 0 else zeros(out)
-                for k in range(start, min(start + _DEPTH_BLOCK, depth)):
-                    sums = fma(
-                        load(a, a_rows[row] + a_depth[k] + column, left), load(b, b_depth[k] + column, left), sums
-                    )
-                _finish(out, out_rows[row] + column, left, sums, start == 0)
+_PACKED_ROWS = offsets((_ROW_BLOCK // TILE_ROWS, TILE_ROWS), (PACKED_TILE, 1))
+_LEFT_ROOM = _ROW_BLOCK // TILE_ROWS * PACKED_TILE
 
 
 @parallel
 def _product(
     item: int,
-    out: Floats,
-    out_batch: Int64s,
-    out_rows: Int64s,
-    a: Floats,
-    a_batch: Int64s,
-    a_rows: Int64s,
-    a_depth: Int64s,
-    b: Floats,
-    b_batch: Int64s,
-    b_depth: Int64s,
-    b_panel: int,
-    bias: Floats,
-    bias_batch: Int64s,
-    rows: int,
-    depth: int,
-    columns: int,
-    width: int,
-    row_block: int,
-    share: int,
-    share_step: int,
-    lanewise: int,
-) -> None:
-    """An item is one panel of one block of rows, over one ``share`` of the depth, of one matrix."""
-    item, panel = item // blocks(columns, width), item % blocks(columns, width)
-    item, row = item // blocks(rows, row_block), item % blocks(rows, row_block) * row_block
+    out: Floats, a: Floats, b: Floats, bias: Floats, rooms: Floats, taken: Int64s, slots: int, room_size: int,
+    out_batch: Int64s, out_rows: Int64s, a_batch: Int64s, a_rows: Int64s, a_depth: Int64s, b_batch: Int64s,
+    b_depth: Int64s, bias_batch: Int64s, packed_depth: Int64s, panel_depth: Int64s, packed_rows: Int64s,
+    rows: int, depth: int, columns: int, row_block: int, column_block: int, share: int, share_step: int,
+    packs_a: int, b_way: int, b_step: int,
+) -> None:  # fmt: skip
+    """An item is one block of one matrix, over one ``share`` of the depth. Columns of ``b`` are ``b_step`` apart."""
+    item, column = item // blocks(columns, column_block), item % blocks(columns, column_block) * column_block
+    item, first_row = item // blocks(rows, row_block), item % blocks(rows, row_block) * row_block
     batch, part = item // blocks(depth, share), item % blocks(depth, share)
-    column, k = panel * width, part * share
-    args = (
-        advanced(out, out_batch[batch] + part * share_step + column), advanced(out_rows, row),
-        advanced(a, a_batch[batch] + lanewise * column), advanced(a_rows, row), advanced(a_depth, k),
-        advanced(b, b_batch[batch] + panel * b_panel), advanced(b_depth, k),
-        advanced(bias, bias_batch[batch] + column), given(bias) and part == 0,
-        min(row_block, rows - row), min(share, depth - k), min(width, columns - column),
-    )  # fmt: skip
-    if lanewise:
-        _lanewise(*args)
-    elif args[-1] <= lanes(out):
-        _tiles(zeros(out), *args)
-    elif WIDEST == 2 or args[-1] <= 2 * lanes(out):
-        _tiles(zeros(out, 2), *args)
-    else:
-        _tiles(zeros(out, WIDEST), *args)
+    last_row, count, slot = min(first_row + row_block, rows), min(column_block, columns - column), claim(taken, slots)
+    a_room = advanced(rooms, slot * room_size)
+    b_room, biased = advanced(a_room, packs_a * _LEFT_ROOM), given(bias) and part == 0
+    target, initial = (
+        advanced(out, out_batch[batch] + part * share_step + column),
+        advanced(bias, bias_batch[batch] + column),
+    )
+    for k in range(part * share, min((part + 1) * share, depth), DEPTH_BLOCK):
+        deep, mode = min(DEPTH_BLOCK, depth - k), ADD if k > part * share else SET_WITH_BIAS if biased else SET
+        right, right_depth, panel = (
+            advanced(b, b_batch[batch] + column * b_step),
+            advanced(b_depth, k),
+            panel_width(b) * b_step,
+        )
+        if b_way == _COPIED:
+            pack_panels(b_room, right, right_depth, deep, count)
+        elif b_way == _TRANSPOSED:
+            pack_transposed(b_room, advanced(right, right_depth[0]), b_step, deep, count)
+        if b_way == _COPIED or b_way == _TRANSPOSED:  # noqa: SIM109
+            right, right_depth, panel = b_room, panel_depth, panel_width(b) * deep
+        for row in range(first_row, last_row, _ROW_BLOCK):
+            left, left_rows, left_depth = advanced(a, a_batch[batch]), advanced(a_rows, row), advanced(a_depth, k)
+            height, into = min(_ROW_BLOCK, last_row - row), advanced(out_rows, row)
+            if packs_a:
+                pack_tiles(a_room, left, left_rows, left_depth, height, deep)
+                left, left_rows, left_depth = a_room, packed_rows, packed_depth
+            if b_way != _LANEWISE:
+                multiply(
+                    target,
+                    into,
+                    left,
+                    left_rows,
+                    left_depth,
+                    right,
+                    right_depth,
+                    panel,
+                    initial,
+                    mode,
+                    height,
+                    deep,
+                    count,
+                )
+                continue
+            for at in range(0, count, 2 * lanes(out)):
+                lanewise_tiles(
+                    zeros(out, 2), advanced(target, at), into, advanced(left, column + at), left_rows, left_depth,
+                    advanced(right, at), right_depth, advanced(initial, at), mode, height, deep, count - at,
+                )  # fmt: skip
+    release(taken, slot)
 
 
-def _tables(x: Array, *ends: int) -> list[np.ndarray]:
-    """One table of offsets for each group of dimensions, which stop at ``ends``."""
-    strides = steps(x)
-    return [offsets(x.shape[start:end], strides[start:end]) for start, end in zip((0, *ends), ends)]
+class _Plan(NamedTuple):
+    items: int
+    parts: int  # into which the depth is cut
+    room: int
+    tables: list[tuple[Shape, Shape]]
+    numbers: tuple[int, ...]
 
 
-def _panels(b: Array, batch_dims: int, width: int) -> tuple[Array, int]:
-    """Repack (batch..., depth..., columns) so that each panel is one run of memory. Returns the first, and the step."""
+def _blocks_for(
+    rows: int, columns: int, width: int, matrices: int, threads: int, pack_b: int, pack_a: int
+) -> tuple[int, int]:
+    """The blocks with which the slowest thread ends soonest. The costs of packing are in rows' or columns' worth."""
+
+    def time(block: tuple[int, int]) -> float:
+        items = matrices * items_for(rows, block[0]) * items_for(columns, block[1])
+        return (items_for(items, threads) + 0.08) * (block[0] + pack_b) * (block[1] + pack_a)  # a thread may be late
+
+    fewest = items_for(columns, width * _MOST_COLUMN_BYTES // PANEL_BYTES)
+    cuts = [
+        (max(items_for(rounds * threads, matrices * across), items_for(rows, 32 * _ROW_BLOCK)), across)
+        for across in {
+            fewest,
+            *(threads * items_for(fewest, threads) << more for more in range(3)),
+            2 * fewest,
+            8 * fewest,
+        }
+        for rounds in (1, 2, 3, 4, 8)
+    ]
+    sizes = (
+        (TILE_ROWS * items_for(rows, down * TILE_ROWS), width * items_for(columns, across * width))
+        for down, across in cuts
+    )
+    return min(sizes, key=time)
+
+
+@functools.lru_cache(1024)
+def _plan(
+    shape: Shape, out: Shape, deep: Shape, a: Shape, b: Shape, bias: Shape, batch_dims: int, itemsize: int, b_way: int,
+    threads: int,
+) -> _Plan:  # fmt: skip
+    """``shape`` is the result's and ``deep`` the depth's. The other tuples are steps, in elements."""
+    batch, tall, columns = shape[:batch_dims], shape[batch_dims:-1], shape[-1]
+    rows, depth, width, row_end = math.prod(tall), math.prod(deep), PANEL_BYTES // itemsize, len(shape) - 1
+    # A small result of a long sum, such as a weight gradient, is shared out by depth and added up afterwards.
+    # This alone affects rounding, so it must not depend on the threads.
+    pieces = math.prod(batch) * items_for(rows, _ROW_BLOCK) * items_for(columns, 128)
+    share = DEPTH_BLOCK * max(items_for(depth, DEPTH_BLOCK * max(_ENOUGH_ITEMS // pieces, 1)), 4)
+    parts = items_for(depth, share)
+    out = out if parts == 1 else dense_strides(shape)
+    a_along_depth = any(step == 1 and size > 1 for size, step in zip(deep, a[row_end:]))
+    packs_a = b_way != _LANEWISE and not a_along_depth and columns > width and rows > 1 and a[row_end - 1] == 1
+    if b_way == _AS_IT_IS and b[-1] == 1 and columns > 2 * width and rows > 4 * TILE_ROWS:
+        b_way = _COPIED
+    costs = {_COPIED: 6, _TRANSPOSED: 12}.get(b_way, 2), 16 if packs_a else 4
+    row_block, column_block = _blocks_for(rows, columns, width, math.prod(batch) * parts, threads, *costs)
+    tables = [
+        (batch, out[:batch_dims]), (tall, out[batch_dims:-1]),
+        (batch, a[:batch_dims]), (tall, a[batch_dims:row_end]), (deep, a[row_end:]),
+        (batch, b[:batch_dims]), (deep, b[batch_dims:-1]), (batch, bias[:batch_dims]),
+        ((DEPTH_BLOCK,), (8,)), ((DEPTH_BLOCK,), (width,)),
+    ]  # fmt: skip
+    items = math.prod(batch) * parts * items_for(rows, row_block) * items_for(columns, column_block)
+    room = packs_a * _LEFT_ROOM + (b_way in (_COPIED, _TRANSPOSED)) * min(DEPTH_BLOCK, depth) * column_block
+    numbers = rows, depth, columns, row_block, column_block, share, math.prod(shape), packs_a, b_way, b[-1]
+    return _Plan(items, parts, room, tables, numbers)
+
+
+def panels(b: Array, batch_dims: int = 0) -> tuple[Array, Shape]:
+    """Repack (batch..., depth..., columns) so that each panel is one run of memory.
+
+    Returns it, and its steps. The last is that from one panel to the next, divided by their width.
+    """
+    width = PANEL_BYTES // b.itemsize
     whole, rest = divmod(b.shape[-1], width)
-    packed = buffers.empty((*b.shape[:batch_dims], whole + bool(rest), *b.shape[batch_dims:-1], width), b.dtype)
+    narrow = width if whole else rest
+    packed = buffers.empty((*b.shape[:batch_dims], whole + bool(rest), *b.shape[batch_dims:-1], narrow), b.dtype)
     by_panel = packed.transpose(*range(batch_dims), *range(batch_dims + 1, b.ndim), batch_dims, b.ndim)
     if whole:
         copy_into(by_panel[..., :whole, :], b[..., : whole * width].reshape(*b.shape[:-1], whole, width))
     if rest:
         copy_into(by_panel[..., whole, :rest], b[..., whole * width :])
-    return by_panel[..., 0, :], steps(packed)[batch_dims]
+    return packed, (*_steps(by_panel)[:-2], math.prod(b.shape[batch_dims:-1]))
+
+
+def _steps(x: Array) -> Shape:
+    """With zero for a dimension of one, which may then broadcast."""
+    return tuple([step if size > 1 else 0 for size, step in zip(x.shape, steps(x))])
+
+
+@functools.lru_cache(1024)
+def _is_one_run(shape: Shape, strides: Shape) -> bool:
+    return all(size == 1 or step == wanted for size, step, wanted in zip(shape, strides, dense_strides(shape)))
 
 
 def contract(out: Array, a: Array, b: Array, bias: Array | None, batch_dims: int) -> None:
     """``out[batch, rows, column] = sum of a[batch, rows, depth] * b[batch, depth, column] + bias[batch, column]``
 
     Batch, rows and depth may each be several dimensions. Columns must be adjacent in ``out`` and ``bias``; any other
-    strides will do, and a batch dimension of ``b`` may be 1.
+    strides will do, and a batch dimension of an operand may be 1.
     """
-    lanewise = batch_dims == 1 and out.shape[-1] == 1 < len(out) and a.strides[0] == out.strides[0] == out.itemsize
-    if lanewise:  # one column for each of many neighbouring matrices: let the matrices be the columns
-        out, a, b = np.moveaxis(out[..., 0], 0, -1), a[0], np.moveaxis(b[..., 0], 0, -1)
-        bias, batch_dims = None if bias is None else bias[:, 0], 0
-    batch, row_end, columns = out.shape[:batch_dims], out.ndim - 1, out.shape[-1]
-    rows, depth = math.prod(out.shape[batch_dims:-1]), math.prod(a.shape[row_end:])
-    width = panel_step = WIDEST * VECTOR_BYTES // out.itemsize
-    adjacent = columns == 1 or b.strides[-1] == b.itemsize
-    if not adjacent or (columns > width and rows > 4 * TILE_ROWS and not lanewise):
-        b, panel_step = _panels(b, batch_dims, min(width, columns))
-    row_block = TILE_ROWS * items_for(rows, TILE_ROWS * items_for(rows, _ROW_BLOCK))
-    items = math.prod(batch) * items_for(rows, row_block) * items_for(columns, width)
-    # A small result of a long sum, such as a weight gradient, is shared out by depth and added up afterwards.
-    share = _DEPTH_BLOCK * max(items_for(depth, _DEPTH_BLOCK * max(_ENOUGH_ITEMS // items, 1)), 4)
-    parts = items_for(depth, share)
-    target = out if parts == 1 else buffers.empty((parts, *out.shape), out.dtype)
-    first = target if parts == 1 else target[0]
-    if b.shape[:batch_dims] != batch:
-        b = np.broadcast_to(b, batch + b.shape[batch_dims:])
-    b_batch, b_depth = _tables(b, batch_dims, b.ndim - 1)
-    _product(
-        items * parts,
-        first, *_tables(first, batch_dims, row_end),
-        a, *_tables(a, batch_dims, row_end, a.ndim),
-        b, b_batch, b_depth, panel_step,
-        bias, b_batch if bias is None else _tables(bias, batch_dims)[0],
-        rows, depth, columns, width, row_block, share, out.size, lanewise,
-    )  # fmt: skip
-    if parts > 1:
+    way = _AS_IT_IS
+    if (
+        batch_dims == 1
+        and out.shape[-1] == 1 < len(out) == len(a) == len(b)
+        and a.strides[0] == out.strides[0] == out.itemsize
+    ):
+        # One column for each of many neighbouring matrices: let the matrices be the columns.
+        out, a, b = (
+            out[..., 0].transpose(*range(1, out.ndim - 1), 0),
+            a[0],
+            b[..., 0].transpose(*range(1, b.ndim - 1), 0),
+        )
+        b = b if b.strides[-1] == b.itemsize else dense(b)
+        bias, batch_dims, way = None if bias is None else bias[:, 0], 0, _LANEWISE
+    deep, b_steps = b.shape[batch_dims:-1], _steps(b)
+    if b_steps[-1] not in (0, 1) or (not b_steps[-1] and b.shape[-1] > 1):
+        if _is_one_run(deep, b_steps[batch_dims:-1]):
+            way = _TRANSPOSED
+        else:
+            b, b_steps = panels(b, batch_dims)
+    bias_steps = b_steps if bias is None else _steps(bias)
+    plan = _plan(
+        out.shape, steps(out), deep, _steps(a), b_steps, bias_steps, batch_dims, out.itemsize, way, get_num_threads()
+    )
+    target = out if plan.parts == 1 else buffers.empty((plan.parts, *out.shape), out.dtype)
+    tables = [offsets(*each) for each in plan.tables]
+    _product(plan.items, target, a, b, bias, *scratch(plan.room, out.dtype), *tables, _PACKED_ROWS, *plan.numbers)
+    if plan.parts > 1:
         np.add.reduce(target, 0, out=out)
 
 
@@ -234,8 +245,7 @@ def matmul(a: Array, b: Array, bias: Array | None) -> Array:
     out = buffers.empty((*batch, a.shape[-2], b.shape[-1]), a.dtype)
     bias = None if bias is None else dense(bias)
     if batch:
-        a, b = np.broadcast_to(a, batch + a.shape[-2:]), b[(None,) * (out.ndim - b.ndim)]
-        bias = None if bias is None else np.broadcast_to(bias, batch + bias.shape)
+        a, b, bias = (x if x is None else x[(None,) * (out.ndim - x.ndim)] for x in (a, b, bias))
     contract(out, a, b, bias, len(batch))
     return out
 

@@ -34,7 +34,7 @@ from .transcendental import exp
 
 
 @inline
-def _padded(x: Floats, at: int, length: int, filler: float) -> Any:
+def padded(x: Floats, at: int, length: int, filler: float) -> Any:
     """A vector of a row, with ``filler`` in the lanes past its end."""
     values = load(x, at, length - at)
     return values if length - at >= lanes(x) else where(lane_numbers(values) < length - at, values, filler)
@@ -46,11 +46,11 @@ def _softmax(item: int, results: Floats, xs: Floats, rows: int, length: int, blo
         out, x = advanced(results, row * length), advanced(xs, row * length)
         tops, sums = zeros(x) - math.inf, to_double(zeros(x))
         for at in range(0, length, lanes(x)):
-            values = _padded(x, at, length, -math.inf)
+            values = padded(x, at, length, -math.inf)
             tops = where(values > tops, values, tops)
         top = lane_max(tops)  # a NaN that this misses still reaches the sum
         for at in range(0, length, lanes(x)):
-            weights = exp(_padded(x, at, length, -math.inf) - top)
+            weights = exp(padded(x, at, length, -math.inf) - top)
             sums = sums + to_double(weights)
             if not log:
                 store(out, at, length - at, weights)
@@ -103,7 +103,7 @@ def _layer_norm(
         out, x = advanced(results, row * length), advanced(xs, row * length)
         sums = squares = to_double(zeros(x))
         for at in range(0, length, lanes(x)):  # in float64, and from a typical value, one pass is accurate enough
-            offsets = to_double(_padded(x, at, length, x[0])) - x[0]
+            offsets = to_double(padded(x, at, length, x[0])) - x[0]
             sums, squares = sums + offsets, fma(offsets, offsets, squares)
         offset = lane_sum(sums) / length
         variance = lane_sum(squares) / length - offset * offset
@@ -137,7 +137,7 @@ def _layer_norm_grad(
         sums = products = to_double(zeros(x))
         for at in range(0, length, lanes(x)):
             rest = length - at
-            values, normalised = load(grad, at, rest), (_padded(x, at, length, mean) - mean) * invstd
+            values, normalised = load(grad, at, rest), (padded(x, at, length, mean) - mean) * invstd
             store(weight_grad, at, rest, fma(values, normalised, load(weight_grad, at, rest)))
             store(bias_grad, at, rest, values + load(bias_grad, at, rest))
             values = _times(values, weight, at, rest)

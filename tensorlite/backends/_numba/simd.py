@@ -139,6 +139,12 @@ def zeros(call: Call) -> Any:
     return call.context.get_value_type(call.result)(None)
 
 
+@instruction(lambda pointer: Vector(pointer.dtype, 8))
+def eight_zeros(call: Call) -> Any:
+    """``eight_zeros(pointer)``: a vector of eight lanes, whatever the CPU."""
+    return call.context.get_value_type(call.result)(None)
+
+
 @instruction(lambda pointer, offset, count, like=None: Vector(pointer.dtype, like.lanes) if like else _native(pointer))
 def load(call: Call) -> Any:
     """``load(pointer, offset, count, like=one register)``. Lanes from ``count`` on are zero."""
@@ -252,7 +258,8 @@ def where(call: Call) -> Any:
 def transpose_tile(call: Call) -> None:
     """``target[target_at + target_rows[j] + i] = source[source_at + source_rows[i] + j]``, through registers.
 
-    ``i < rows`` and ``j < columns``, and only the first register's worth of each is done.
+    ``i < rows`` and ``j < columns``, and only the first register's worth of each is done. In place of a table of
+    rows, an integer is the step between them.
     """
     builder, vector = call.builder, _native(call.types[0])
     target, _, target_rows, _, source, _, source_rows, _ = call.values
@@ -260,7 +267,9 @@ def transpose_tile(call: Call) -> None:
 
     def start(base: Any, table: Any, row: int, count: Any) -> Any:  # rows past the end repeat the first
         there = builder.icmp_signed("<", _I64(row), count)
-        return builder.add(base, builder.load(builder.gep(table, [builder.select(there, _I64(row), _I64(0))])))
+        number = builder.select(there, _I64(row), _I64(0))
+        offset = builder.mul(table, number) if table.type == _I64 else builder.load(builder.gep(table, [number]))
+        return builder.add(base, offset)
 
     tile = [call.access(vector, source, start(call.arg(5), source_rows, i, rows), columns) for i in range(size)]
     halves = [[lane // 2 + half + lane % 2 * size for lane in range(size)] for half in (0, size // 2)]

@@ -102,6 +102,9 @@ def _move_rows(
         prefetch(table, rows[min(entry + _AHEAD, count - 1)] * width, width)
         there, here = advanced(table, (rows[entry] + size * (rows[entry] < 0)) * width), advanced(listed, entry * width)
         target, source = (there, here) if put else (here, there)
+        if width == 1:
+            target[0] = source[0]
+            continue
         for at in range(0, width, lanes(table)):
             store(target, at, width - at, load(source, at, width - at))
 

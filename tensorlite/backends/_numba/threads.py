@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
 import operator
 import os
 import threading
 import time
+from pathlib import Path
 
 
 class _TimedLock:
@@ -36,7 +39,17 @@ def _default_count() -> int:
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if asked.isdecimal() and int(asked):
         return int(asked)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, _quota() or cores)
+
+
+def _quota(root: str = "/sys/fs/cgroup") -> int | None:
+    """The cores' worth of time that a container allows, under either version of cgroups."""
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with contextlib.suppress(OSError, ValueError):  # with no limit, the first number is "max" or -1
+            allowed, period = map(int, " ".join(Path(root, name).read_text() for name in names).split())
+            return math.ceil(allowed / period) if allowed > 0 else None
+    return None
 
 
 _count = _default_count()

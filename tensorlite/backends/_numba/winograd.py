@@ -26,10 +26,10 @@ from .compiler import Floats, Int64s
 from .copying import blocks, channels_last, channels_second, dense, items_for
 from .frontend import inline
 from .pool import claim, parallel, release, scratch
-from .products import TILE_ROWS, WIDEST, six_rows
 from .simd import advanced, lanes, load, store, zeros
 from .target import VECTOR_BYTES
 from .threads import get_num_threads
+from .tiles import TILE_ROWS, WIDEST, six_rows
 from .winograd_tiles import FILTER, INPUT, OUTPUT, POINTS, restore, tiling, transform
 
 _LANES = VECTOR_BYTES // 4

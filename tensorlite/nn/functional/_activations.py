@@ -130,31 +130,29 @@ def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
     return applied("hardsigmoid", _hardsigmoid, inplace, input)
 
 
-@Pointwise.define(kinds="f")
-def _elu(backend: Backend, x: Array, *, scale: float, depth: float, rate: float) -> Array:
-    return backend.xp.where(x > 0, x * scale, backend.xp.expm1(x * rate) * depth)
-
-
-_elu.gradients(
-    lambda grad, x, scale, depth, rate: grad * where(x > 0, scale, ((-x).relu() * -rate).exp() * (depth * rate))
+_elu, _elu_grad = Pointwise(kernels.elu, kinds="f"), Pointwise(kernels.elu_grad, kinds="f")
+_elu.gradients(lambda grad, x, depth, rate: _elu_grad(grad, x, depth=depth, rate=rate))
+_elu_grad.gradients(
+    lambda outer, x, depth, rate: _elu_grad(outer, x, depth=depth, rate=rate),
+    lambda outer, grad, x, depth, rate: where(x >= 0, 0, _elu_grad(outer * grad * rate, x, depth=depth, rate=rate)),
 )
 
 
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """Return the positive elements, and ``alpha * (exp(input) - 1)`` for the others."""
-    return applied("elu", lambda x: _elu(x, scale=1.0, depth=float(alpha), rate=1.0), inplace, input)
+    return applied("elu", lambda x: _elu(x, depth=float(alpha), rate=1.0), inplace, input)
 
 
 def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """Return the positive elements, and ``alpha * (exp(input / alpha) - 1)`` for the others."""
     if not alpha:
         raise RuntimeError("celu: alpha must not be zero")
-    return applied("celu", lambda x: _elu(x, scale=1.0, depth=float(alpha), rate=1 / float(alpha)), inplace, input)
+    return applied("celu", lambda x: _elu(x, depth=float(alpha), rate=1 / float(alpha)), inplace, input)
 
 
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
     """Return the multiple of ``elu`` that keeps a mean of zero and a variance of one."""
-    return applied("selu", lambda x: _elu(x, scale=SELU_SCALE, depth=SELU_SCALE * SELU_ALPHA, rate=1.0), inplace, input)
+    return applied("selu", in_float32(lambda x: SELU_SCALE * _elu(x, depth=SELU_ALPHA, rate=1.0)), inplace, input)
 
 
 @Pointwise.define(kinds="f")

@@ -1,0 +1,204 @@
+"""Attention, a block of queries at a time, so that the scores never leave the cache."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..._shapes import memory_order
+from .._backend import Array
+from .._kernels.attention import Scoring
+from .compiler import Floats, Int64s
+from .copying import blocks, dense, empty_in, items_for, offsets, steps
+from .dropout import dropout_arguments, dropped
+from .frontend import inline
+from .pool import claim, parallel, release, scratch
+from .rows import padded
+from .simd import advanced, fma, given, lane_max, lane_numbers, lane_sum, lanes, load, store, to_double, where, zeros
+from .threads import get_num_threads
+from .tiles import ADD, PANEL_BYTES, SET, TILE_ROWS, multiply, pack_panels, pack_transposed, panel_width
+from .transcendental import exp
+
+_BLOCK = 6 * TILE_ROWS
+
+# A stack of matrices is its memory and one table: where each of its rows is, and after those where each matrix is.
+
+
+@inline
+def _matrix(x: Floats, table: Int64s, rows: int, number: int) -> Floats:
+    return advanced(x, table[rows + number])
+
+
+@inline
+def _weights(row: Floats, mask: Floats, masked: bool, scale: float, visible: int, seen: int) -> None:
+    """Turn a row of products into weights, of which those from ``visible`` to ``seen`` are zero."""
+    tops, sums = zeros(row) - math.inf, to_double(zeros(row))
+    for at in range(0, visible, lanes(row)):
+        scores = load(row, at, lanes(row)) * scale
+        store(row, at, lanes(row), scores + load(mask, at, visible - at) if masked else scores)
+        scores = padded(row, at, visible, -math.inf)
+        tops = where(scores > tops, scores, tops)
+    top = lane_max(tops)
+    for at in range(0, visible, lanes(row)):
+        powers = exp(padded(row, at, visible, -math.inf) - (top if top > -math.inf else 0))
+        sums = sums + to_double(powers)
+        store(row, at, lanes(row), powers)
+    factor = 1 / lane_sum(sums) if lane_sum(sums) else 0
+    for at in range(0, seen, lanes(row)):
+        store(row, at, lanes(row), load(row, at, lanes(row)) * factor if at < visible else zeros(row))
+
+
+@parallel
+def _attend(
+    item: int,
+    out: Floats, out_at: Int64s, q: Floats, q_at: Int64s, k: Floats, k_at: Int64s, v: Floats, v_at: Int64s,
+    mask: Floats, mask_at: Int64s, grad: Floats, grad_at: Int64s, k_grad: Floats, k_grad_at: Int64s, v_grad: Floats,
+    v_grad_at: Int64s, rooms: Floats, taken: Int64s, slots: int, room_size: int, unit: Int64s, panel_depth: Int64s,
+    score_rows: Int64s, queries: int, keys: int, width: int, v_width: int, share: int, piece: int, scale: float,
+    causal: int, salts: Int64s, threshold: int, boost: float,
+) -> None:  # fmt: skip
+    """An item is a ``share`` of one matrix's queries. Given ``grad``, this is backward, and ``out`` is for ``q``."""
+    number, first = item // blocks(queries, share), item % blocks(queries, share) * share
+    slot, panel, last = claim(taken, slots), panel_width(q), min(first + share, queries)
+    out, q, k = _matrix(out, out_at, queries, number), _matrix(q, q_at, queries, number), _matrix(k, k_at, keys, number)
+    v, needed = _matrix(v, v_at, keys, number), min(last, keys) if causal else keys
+    k_turned = advanced(rooms, slot * room_size)
+    mixed, v_turned, scores = advanced(k_turned, piece), advanced(k_turned, 2 * piece), advanced(k_turned, 3 * piece)
+    slopes, backward = advanced(scores, _BLOCK * score_rows[1]), given(grad)
+    pack_transposed(k_turned, k, k_at[1] - k_at[0], width, needed)
+    pack_panels(mixed, k if backward else v, k_at if backward else v_at, needed, width if backward else v_width)
+    if backward:
+        grad = _matrix(grad, grad_at, queries, number)
+        k_grad, v_grad = _matrix(k_grad, k_grad_at, keys, number), _matrix(v_grad, v_grad_at, keys, number)
+        pack_transposed(v_turned, v, v_at[1] - v_at[0], v_width, needed)
+    for top in range(first, last, _BLOCK):
+        rows, q_rows = min(_BLOCK, last - top), advanced(q_at, top)
+        seen = min(top + rows, keys) if causal else keys
+        multiply(scores, score_rows, q, q_rows, unit, k_turned, panel_depth, panel * width, q, SET, rows, width, seen)
+        if backward:
+            multiply(
+                slopes,
+                score_rows,
+                grad,
+                advanced(grad_at, top),
+                unit,
+                v_turned,
+                panel_depth,
+                panel * v_width,
+                q,
+                SET,
+                rows,
+                v_width,
+                seen,
+            )
+        for i in range(rows):
+            row, slope, start = (
+                advanced(scores, score_rows[i]),
+                advanced(slopes, score_rows[i]),
+                (number * queries + top + i) * keys,
+            )
+            mask_row = advanced(mask, mask_at[queries + number] + mask_at[top + i])
+            _weights(row, mask_row, given(mask), scale, min(top + i + 1, keys) if causal else keys, seen)
+            sums = zeros(q)
+            for at in range(0, seen if backward else 0, lanes(q)):
+                change = load(slope, at, seen - at)
+                change = (
+                    dropped(change, lane_numbers(sums) + (start + at), salts, threshold, boost) if threshold else change
+                )
+                store(slope, at, lanes(q), change)
+                sums = fma(change, load(row, at, lanes(q)), sums)
+            total = lane_sum(sums)
+            for at in range(0, seen if backward or threshold else 0, lanes(q)):
+                weights = load(row, at, lanes(q))
+                if backward:
+                    store(slope, at, lanes(q), weights * (load(slope, at, lanes(q)) - total) * scale)
+                if threshold:
+                    store(
+                        row, at, lanes(q), dropped(weights, lane_numbers(sums) + (start + at), salts, threshold, boost)
+                    )
+        left, columns = (slopes, width) if backward else (scores, v_width)
+        multiply(
+            out,
+            advanced(out_at, top),
+            left,
+            score_rows,
+            unit,
+            mixed,
+            panel_depth,
+            panel * needed,
+            q,
+            SET,
+            rows,
+            seen,
+            columns,
+        )
+        if backward:
+            multiply(
+                v_grad,
+                v_grad_at,
+                scores,
+                unit,
+                score_rows,
+                grad,
+                advanced(grad_at, top),
+                panel,
+                q,
+                ADD,
+                seen,
+                rows,
+                v_width,
+            )
+            multiply(k_grad, k_grad_at, slopes, unit, score_rows, q, q_rows, panel, q, ADD, seen, rows, width)
+    release(taken, slot)
+
+
+def _stack(x: Array) -> tuple[Array, Array]:
+    x = x if x.strides[-1] == x.itemsize else dense(x)
+    moves = steps(x)
+    return x, np.concatenate([offsets(x.shape[-2:-1], moves[-2:-1]), offsets(x.shape[:-2], moves[:-2])])
+
+
+def _like(x: Array, width: int) -> Array:
+    """Heads that were split off one dimension can then be joined again without a copy."""
+    order = [dim for dim in memory_order(x.strides) if dim != x.ndim - 1]
+    return empty_in((*order, x.ndim - 1), (*x.shape[:-1], width), x.dtype)
+
+
+def _run(out: Array, q: Array, k: Array, v: Array, mask: Array | None, grads: list[Array], how: Scoring) -> None:
+    (queries, width), (keys, v_width), count = q.shape[-2:], v.shape[-2:], math.prod(q.shape[:-2])
+    stacks = [_stack(x) for x in (out, q, k, v)]
+    if mask is not None:
+        rows = (
+            np.ascontiguousarray(np.broadcast_to(mask, (*mask.shape[:-1], keys)))
+            if mask.shape[-1:] != (keys,)
+            else mask
+        )
+        rows = rows if rows.strides[-1] == rows.itemsize else dense(rows)
+        mask = np.broadcast_to(rows, (*q.shape[:-1], keys))
+    stacks += [(None, stacks[0][1]) if x is None else _stack(x) for x in (mask, *(grads or [None] * 3))]
+    panel = PANEL_BYTES // q.itemsize
+    long, wide = (panel * items_for(size, panel) for size in (keys, max(width, v_width)))
+    pitch, longest = long + panel, max(long, wide, _BLOCK)  # a pitch that is no power of two spreads over the cache
+    # Backward adds into the keys' and values' gradients, so there one item has all the queries.
+    share = queries if grads else _BLOCK * items_for(queries, _BLOCK * items_for(8 * get_num_threads(), count))
+    _attend(
+        count * items_for(queries, share), *[part for stack in stacks for part in stack],
+        *scratch(3 * long * wide + 2 * _BLOCK * pitch, q.dtype), offsets((longest,), (1,)),
+        offsets((longest,), (panel,)), offsets((_BLOCK,), (pitch,)), queries, keys, width, v_width, share, long * wide,
+        how.scale, how.causal, *dropout_arguments(how.p, how.key),
+    )  # fmt: skip
+
+
+def attention(q: Array, k: Array, v: Array, mask: Array | None, *, how: Scoring) -> Any:
+    """Both kernels decline a causal result that is not finite: how far a NaN spreads would depend on the blocks."""
+    _run(out := _like(q, v.shape[-1]), q, k, v, mask, [], how)
+    return out if not how.causal or np.isfinite(out).all() else NotImplemented
+
+
+def attention_grad(grad: Array, q: Array, k: Array, v: Array, mask: Array | None, *, how: Scoring) -> Any:
+    q_grad, k_grad, v_grad = (_like(x, x.shape[-1]) for x in (q, k, v))
+    k_grad[...] = v_grad[...] = 0
+    _run(q_grad, q, k, v, mask, [grad, k_grad, v_grad], how)
+    return (q_grad, k_grad, v_grad) if not how.causal or np.isfinite(q_grad).all() else NotImplemented

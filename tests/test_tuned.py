@@ -1,0 +1,163 @@
+"""The compiled kernels at sizes that cross their tiles, blocks and items, and on other CPUs' vectors."""
+
+import gc
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from reference import assert_same, output_of, python
+
+import tensorlite as tl
+from tensorlite.backends._numba import buffers, threads
+
+
+def results(T, function, shapes):
+    """Values and gradients: ours in float32, and PyTorch's in float64."""
+    rng, dtype = np.random.default_rng(0), T.float32 if T is tl else T.float64
+
+    def normal(shape):
+        return T.tensor(rng.standard_normal(shape, np.float32)).to(dtype)
+
+    inputs = [normal(shape).requires_grad_() for shape in shapes]
+    output = function(T, T.nn.functional, *inputs)
+    return [x.float() for x in (output, *T.autograd.grad(output, inputs, normal(output.shape)))]
+
+
+def recurrent(name, **options):
+    def run(T, F, x, *weights):
+        layer = getattr(T.nn, name)(9, 37, **options)
+        names = [name for name, _ in layer.named_parameters()]
+        packed = T.nn.utils.rnn.pack_padded_sequence(x, [11] * 8 + [6] * 4 + [1] * 3)
+        return T.func.functional_call(layer.to(x.dtype), {n: w / 6 for n, w in zip(names, weights)}, (packed,))[0].data
+
+    return run, [(11, 15, 9), *(tuple(x.shape) for x in getattr(torch.nn, name)(9, 37, **options).parameters())]
+
+
+def heads(x):
+    return x.transpose(1, 2)
+
+
+def graph(T, x):
+    return ((T.arange(300 * 200).view(300, 200) ** 2 % 31 == 1) * x).to_sparse_csr()
+
+
+ACTIVATIONS = "gelu silu elu selu hardswish hardtanh leaky_relu sigmoid tanh".split()
+CASES = {
+    **{name: (lambda T, F, x, name=name: getattr(F, name)(4 * x), [(131, 257)]) for name in ACTIVATIONS},
+    "softmax": (lambda T, F, x: x.softmax(1) + x.log_softmax(1), [(70, 1001)]),
+    "layer norm": (lambda T, F, x, w, b: F.layer_norm(x + 50, (333,), w, b), [(7, 31, 333), (333,), (333,)]),
+    "group norm": (lambda T, F, x, w, b: F.group_norm(x, 7, w, b), [(3, 21, 19, 23), (21,), (21,)]),
+    "linear": (lambda T, F, x, w, b: F.linear(x, w, b), [(1103, 301), (277, 301), (277,)]),
+    "batches": (lambda T, F, a, b: a.mT @ b, [(3, 1, 70, 45), (2, 70, 83)]),
+    "depthwise": (lambda T, F, x, w: F.conv2d(x, w, padding=2, groups=77), [(3, 77, 13, 21), (77, 1, 5, 5)]),
+    "strided": (lambda T, F, x, w: F.conv2d(x, w, stride=2), [(3, 7, 33, 21), (75, 7, 5, 3)]),
+    "causal": (
+        lambda T, F, *qkv: F.scaled_dot_product_attention(*map(heads, qkv), is_causal=True),
+        [(2, 83, 3, 21), (2, 150, 3, 21), (2, 150, 3, 70)],
+    ),
+    "masked": (
+        lambda T, F, q, k, v: F.scaled_dot_product_attention(q, k, v, T.arange(300) % 7 < T.arange(41)[:, None] % 5),
+        [(2, 41, 67), (1, 300, 67), (2, 300, 5)],
+    ),
+    "lstm": recurrent("LSTM", bidirectional=True),
+    "gru": recurrent("GRU", bidirectional=True),
+    "rnn": recurrent("RNN", nonlinearity="relu", bias=False),
+    "sparse": (lambda T, F, x, w: graph(T, x) @ w, [(300, 200), (200, 77)]),
+    "bags": (lambda T, F, w: F.embedding_bag(T.arange(900).view(30, 30) ** 2 % 500, w), [(500, 70)]),
+}
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.parametrize("name", CASES)
+def test_kernels_at_size(name):
+    assert_same(*(results(T, *CASES[name]) for T in (tl, torch)))
+
+
+def test_attention_drops_the_same_weights_on_every_backend():
+    def run(name):
+        tl.manual_seed(0)
+        with tl.backend(name):
+            return results(
+                tl, lambda T, F, *qkv: F.scaled_dot_product_attention(*qkv, None, 0.3, True), [(3, 90, 24)] * 3
+            )
+
+    tl.testing.assert_close(run("numba"), run("numpy"), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("vector_bytes", [16, 32, 64])
+def test_every_tile_shape_gives_the_same_results(vector_bytes):
+    """LLVM splits vectors that are wider than the CPU's, so any machine can test each shape."""
+    program = f"""
+    import sys
+    from tensorlite.backends._numba import target
+    if (target.VECTOR_BYTES, target.REGISTERS) != (shape := ({vector_bytes}, 16 if {vector_bytes} == 32 else 32)):
+        target.VECTOR_BYTES, target.REGISTERS = shape
+        sys.path.insert(0, {str(Path(__file__).parent)!r})
+        import test_tuned
+        for name in "linear depthwise strided causal masked lstm gru sparse".split():
+            test_tuned.test_kernels_at_size(name)
+    """
+    output_of(python(program))
+
+
+def test_the_kernels_compile_for_aarch64():
+    program = """
+    from llvmlite import binding as llvm
+    from numba import types
+    from tensorlite.backends._numba import compiler, target
+    target.IS_X86, target.VECTOR_BYTES, target.REGISTERS = False, 16, 32
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    machine = llvm.Target.from_triple("aarch64-unknown-linux-gnu").create_target_machine("generic", "+neon")
+    compiler._machine = lambda: machine
+    from tensorlite.backends._numba import warmup
+    kernels = warmup.all_kernels(False)
+    machines = {each._compile(getattr(types, f"float{8 * size}"), "kernel")[18] for each, size in kernels}
+    print(len(kernels) > 40, machines)
+    """
+    assert output_of(python(program))[0].strip() == "True {183}"  # ELF's number for AArch64
+
+
+def test_warmup_leaves_nothing_to_compile(tmp_path):
+    command = "import sys; from tensorlite.__main__ import main; sys.argv[1:] = ['warmup']; main()"
+    assert "kernels are ready" in output_of(python(command))[0]
+    assert "compiling" not in output_of(python(command))[1]
+    (blocked := tmp_path / "file").touch()
+    process = python(command, TENSORLITE_CACHE_DIR=str(blocked / "cache"))
+    assert "cannot write" in process.communicate()[1] and process.returncode == 1
+
+
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        ({"cpu.max": "150000 100000\n"}, 2),
+        ({"cpu.max": "max 100000\n"}, None),
+        ({"cpu/cpu.cfs_quota_us": "400000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 4),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, None),
+    ],
+)
+def test_container_quotas(files, cores, tmp_path):
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    assert threads._quota(tmp_path) == cores
+
+
+def test_memory_is_flat_over_a_thousand_steps_and_the_cache_can_be_emptied():
+    model = tl.nn.Sequential(tl.nn.Linear(64, 256), tl.nn.GELU(), tl.nn.Linear(256, 4))
+    optimizer, marks = tl.optim.Adam(model.parameters()), []
+    for step in range(1000):
+        if step == 100:
+            tracemalloc.start()
+        optimizer.zero_grad()
+        model(tl.randn(64 + step % 50, 64)).square().mean().backward()
+        optimizer.step()
+        if step in (299, 999):
+            gc.collect()
+            marks.append(tracemalloc.get_traced_memory()[0])
+    tracemalloc.stop()
+    assert marks[1] < marks[0] + 100_000 and buffers._cache.idle_bytes + len(buffers._cache.ended)
+    tl.cpu.empty_cache()
+    assert not buffers._cache.idle and not buffers._cache.ended
