@@ -77,4 +77,4 @@ channels_last = memory_format.channels_last
 channels_last_3d = memory_format.channels_last_3d
 
 __getattr__, __dir__ = _submodules_of(__name__), _names_of(__name__)
-_run.inherit_backend()
+_run.inherit_settings()

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import argparse
 import logging
+import sys
 
 from . import _demo, _info, _run, _stats
+from ._run import ranks
 from .backends._selection import get_backend, set_default_backend
 
 
@@ -28,11 +30,15 @@ def main() -> None:
         "run",
         help="run a PyTorch program unchanged",
         description=_run.__doc__,
-        usage="%(prog)s [-h] [--backend NAME] [--stats] (script | -m module) [args ...]",
+        usage="%(prog)s [-h] [--backend NAME] [--stats] [--nproc-per-node N] (script | -m module) [args ...]",
         allow_abbrev=False,
     )
     run.add_argument("--backend", metavar="NAME", help="the default backend, in child processes too")
     run.add_argument("--stats", action="store_true", help="at exit, print the heaviest ops and the peak memory")
+    run.add_argument(
+        "--nproc-per-node", "--nproc_per_node", type=_positive, metavar="N", help="start N ranks through MPI"
+    )
+    run.add_argument("--standalone", action="store_true", help=argparse.SUPPRESS)  # torchrun's word for one machine
     run.add_argument("-m", dest="module", action="store_true", help="run a module, as python -m does")
     run.add_argument("program", nargs=argparse.REMAINDER, help="the script or the module, and its arguments")
     check = commands.add_parser("check", help="test a backend's kernels and ops against the portable definitions")
@@ -44,7 +50,8 @@ def main() -> None:
         description="Fill the kernel cache, for example in a container image. It serves CPUs of this model alone.",
     )
     ahead.add_argument("--float64", action="store_true", help="compile for float64 too")
-    args = parser.parse_args()
+    as_rank = ranks.launched_arguments()
+    args = parser.parse_args(as_rank)
     if args.command == "warmup":
         from .backends._numba import warmup  # it imports numba
 
@@ -64,6 +71,8 @@ def main() -> None:
 
         raise SystemExit(_check.run(get_backend()))
     elif argv := args.program[args.program[:1] == ["--"] :]:
+        if args.nproc_per_node and as_rank is None:
+            ranks.launch(args.nproc_per_node, sys.argv[1:])
         if args.stats:
             _stats.print_at_exit()
         _run.run(argv, args.module, args.backend)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from functools import partial
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
@@ -15,6 +16,19 @@ from .watching import BACKWARD_WATCHERS, watched
 
 if TYPE_CHECKING:
     from .tensor import Tensor
+
+
+_AT_END: ContextVar[list[Callable[[], None]] | None] = ContextVar("tensorlite_backward", default=None)
+
+
+def at_end(callback: Callable[[], None]) -> bool:
+    """From a hook, have ``callback`` called once when the whole pass is over. Returns whether it is new."""
+    callbacks = _AT_END.get()
+    if callbacks is None:
+        raise RuntimeError("a callback can be queued only during backward")
+    if new := callback not in callbacks:
+        callbacks.append(callback)
+    return new
 
 
 def run(
@@ -36,7 +50,9 @@ def run(
     if accumulate:
         for tensor in inputs or ():
             tensor.retain_grad()
-    token = CHOSEN.set(get_backend())
+    token, outermost = CHOSEN.set(get_backend()), _AT_END.get() is None
+    if outermost:
+        _AT_END.set([])
     try:
         with set_grad_enabled(create_graph):
             walk = _Walk(roots, set(targets), accumulate, create_graph if retain_graph is None else retain_graph)
@@ -44,7 +60,11 @@ def run(
                 seed = _seed(op, output, grad)
                 walk.pending[root] = walk.pending[root] + seed if root in walk.pending else seed
             walk.run()
+            for callback in _AT_END.get() or () if outermost else ():
+                callback()
     finally:
+        if outermost:
+            _AT_END.set(None)
         CHOSEN.reset(token)
     return [walk.captured.get(target) for target in targets]
 

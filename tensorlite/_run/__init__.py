@@ -10,11 +10,14 @@ import sys
 import types
 
 from ..backends._selection import set_default_backend
+from ..distributed._world import fail_job_at_exit
+from .ranks import inherit_rank
 
 _BACKEND = "_TENSORLITE_RUN_BACKEND"  # the environment is all that reaches every kind of child
 
 
-def inherit_backend() -> None:
+def inherit_settings() -> None:
+    inherit_rank()
     if _BACKEND in os.environ:
         set_default_backend(os.environ[_BACKEND])
 
@@ -31,6 +34,9 @@ def run(argv: list[str], is_module: bool, backend: str | None) -> None:
             runpy.run_module(argv[0], run_name="__main__", alter_sys=True)
         else:
             _run_script(argv[0])
+    except SystemExit as error:
+        fail_job_at_exit(error)
+        raise
     except Exception as error:
         _report(error)
         sys.exit(1)

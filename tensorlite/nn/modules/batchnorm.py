@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-from ... import _dtypes
+from ... import _dtypes, distributed
 from ..._api import ones, zeros
 from ..._core.tensor import Tensor
 from .. import functional as F
 from .. import init
 from ..parameter import Parameter
+from ._synced import synced_batch_norm
 from .module import Module
 
-__all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d"]
+__all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "SyncBatchNorm"]
 
 
 class _NormBase(Module):
@@ -85,12 +86,15 @@ class _BatchNorm(_NormBase):
             momentum = 1 / (self.num_batches_tracked.item() + 1) if counting else 0.0
         frozen = self.training and not self.track_running_stats
         mean, variance = (None, None) if frozen else (self.running_mean, self.running_var)
-        output = F.batch_norm(
-            input, mean, variance, self.weight, self.bias, self.training or mean is None, momentum, self.eps
-        )
+        output = self._normalise(input, mean, variance, momentum)
         if counting:
             self.num_batches_tracked.add_(1)
         return output
+
+    def _normalise(self, input: Tensor, mean: Tensor | None, variance: Tensor | None, momentum: float) -> Tensor:
+        return F.batch_norm(
+            input, mean, variance, self.weight, self.bias, self.training or mean is None, momentum, self.eps
+        )
 
 
 class BatchNorm1d(_BatchNorm):
@@ -109,3 +113,36 @@ class BatchNorm3d(_BatchNorm):
     """Batch norm over (batch, channels, depth, height, width)."""
 
     _ranks = (5,)
+
+
+class SyncBatchNorm(_BatchNorm):
+    """Batch norm that, in training, takes its statistics over the batches of all ranks in ``process_group``."""
+
+    _ranks = (2, 3, 4, 5)
+
+    def __init__(
+        self, num_features: int, eps: float = 1e-5, momentum: float | None = 0.1, affine: bool = True,
+        track_running_stats: bool = True, process_group: Any = None, device: Any = None,
+        dtype: _dtypes.dtype | None = None, *, bias: bool = True,
+    ) -> None:  # fmt: skip
+        super().__init__(num_features, eps, momentum, affine, track_running_stats, device, dtype, bias=bias)
+        self.process_group = process_group
+
+    def _normalise(self, input: Tensor, mean: Tensor | None, variance: Tensor | None, momentum: float) -> Tensor:
+        if not (self.training and distributed.is_initialized() and distributed.get_world_size(self.process_group) > 1):
+            return super()._normalise(input, mean, variance, momentum)
+        if input.shape[1] != self.num_features:
+            raise RuntimeError(f"SyncBatchNorm: needs {self.num_features} channels, got shape {tuple(input.shape)}")
+        return synced_batch_norm(input, mean, variance, self.weight, self.bias, momentum, self.eps, self.process_group)
+
+    @classmethod
+    def convert_sync_batchnorm(cls, module: Module, process_group: Any = None) -> Module:
+        """Replace every batch norm in ``module`` with one of these, which has the same parameters and statistics."""
+        if isinstance(module, _BatchNorm):
+            settings = module.num_features, module.eps, module.momentum, module.affine, module.track_running_stats
+            old, module = module, cls(*settings, process_group).train(module.training)
+            for name in ("weight", "bias", "running_mean", "running_var", "num_batches_tracked"):
+                setattr(module, name, getattr(old, name))
+        for name, child in list(module._modules.items()):
+            module._modules[name] = child if child is None else cls.convert_sync_batchnorm(child, process_group)
+        return module

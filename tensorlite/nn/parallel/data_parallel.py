@@ -12,11 +12,11 @@ from ..modules.module import Module
 __all__ = ["DataParallel"]
 
 
-def _moved(value: Any, device: Any) -> Any:
+def moved(value: Any, device: Any) -> Any:
     if type(value) is dict:
-        return {key: _moved(item, device) for key, item in value.items()}
+        return {key: moved(item, device) for key, item in value.items()}
     if type(value) in (list, tuple):
-        return type(value)(_moved(item, device) for item in value)
+        return type(value)(moved(item, device) for item in value)
     return value.to(device) if isinstance(value, Tensor) else value
 
 
@@ -33,5 +33,5 @@ class DataParallel(Module):
 
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
         if (param := next(self.module.parameters(), None)) is not None:
-            inputs, kwargs = _moved((inputs, kwargs), param.device)
+            inputs, kwargs = moved((inputs, kwargs), param.device)
         return self.module(*inputs, **kwargs)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..._core.generator import Generator
+from ...distributed import get_rank, get_world_size
 from .sampler import _T, Sampler, _batch_count, _shuffled
 
 __all__ = ["DistributedSampler"]
@@ -27,8 +28,8 @@ class DistributedSampler(Sampler[_T]):
         seed: int = 0,
         drop_last: bool = False,
     ) -> None:
-        if num_replicas is None or rank is None:
-            raise ValueError("DistributedSampler: no process group is initialized, so pass num_replicas and rank")
+        num_replicas = get_world_size() if num_replicas is None else num_replicas
+        rank = get_rank() if rank is None else rank
         if not 0 <= rank < num_replicas:
             raise ValueError(f"DistributedSampler: rank must be in [0, {num_replicas - 1}], got {rank}")
         self.dataset, self.num_replicas, self.rank = dataset, num_replicas, rank
