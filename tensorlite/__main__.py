@@ -41,7 +41,9 @@ def main() -> None:
     run.add_argument("--standalone", action="store_true", help=argparse.SUPPRESS)  # torchrun's word for one machine
     run.add_argument("-m", dest="module", action="store_true", help="run a module, as python -m does")
     run.add_argument("program", nargs=argparse.REMAINDER, help="the script or the module, and its arguments")
-    check = commands.add_parser("check", help="test a backend's kernels and ops against the portable definitions")
+    check = commands.add_parser(
+        "check", help="test a backend", description="Test a backend's kernels and ops against the portable definitions."
+    )
     check.add_argument("--backend", default="numba", help="the backend to test (default: %(default)s)")
     commands.add_parser("info", help="print what a bug report needs", description=_info.__doc__)
     ahead = commands.add_parser(

@@ -256,3 +256,9 @@ def test_threads_accumulate_into_one_leaf():
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda _: (w * 2).sum().backward(), range(400)))
     assert w.grad.tolist() == [800] * 100
+
+
+def test_mvlgamma_against_finite_differences(backend):
+    """PyTorch's own second derivative is good to only nine digits, so it cannot be the reference."""
+    x = tl.tensor([1.6, 2.5, 7.0], dtype=tl.float64, requires_grad=True)
+    assert tl.autograd.gradcheck(lambda x: x.mvlgamma(3), x) and tl.autograd.gradgradcheck(lambda x: x.mvlgamma(3), x)

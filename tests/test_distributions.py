@@ -1,0 +1,110 @@
+"""Distributions have PyTorch's densities, moments and divergences, and their samples follow them."""
+
+import itertools
+
+import numpy as np
+import pytest
+import scipy.stats
+import torch
+from reference import assert_same, to_numpy
+
+import tensorlite as tl
+
+REAL, POSITIVE, SHARE = [0.3, -1.2], [2.5, 4.5], [0.2, 0.7]
+SIMPLEX, FACTOR = [[0.2, 0.5, 0.3], [0.6, 0.1, 0.3]], [[1.5, 0.0], [-0.4, 0.8]]
+FAMILIES = {
+    **dict.fromkeys("Normal Laplace Cauchy Gumbel LogNormal".split(), (REAL, SHARE)),
+    **dict.fromkeys("Beta Gamma InverseGamma Kumaraswamy Weibull".split(), ([5.0, 6.5], POSITIVE)),
+    **dict.fromkeys("Exponential Chi2 HalfNormal HalfCauchy Poisson".split(), (POSITIVE,)),
+    **dict.fromkeys("Bernoulli Geometric".split(), (SHARE,)),
+    **dict.fromkeys("Categorical OneHotCategorical Dirichlet".split(), (SIMPLEX,)),
+    "Uniform": (REAL, POSITIVE),
+    "Pareto": (SHARE, POSITIVE),
+    "StudentT": (POSITIVE, REAL, SHARE),
+    "Binomial": (7, SHARE),
+    "NegativeBinomial": (4, SHARE),
+    "Multinomial": (5, SIMPLEX),
+    "MultivariateNormal": (REAL, None, None, FACTOR),
+    "LowRankMultivariateNormal": (REAL, FACTOR, SHARE),
+}
+COMBINED = {
+    "Independent": lambda D, t: D.Independent(D.Normal(t(REAL), t(SHARE)), 1),
+    "Mixture": lambda D, t: D.MixtureSameFamily(D.Categorical(logits=t(REAL)), D.Normal(t(REAL), t(SHARE))),
+    "Squashed": lambda D, t: D.TransformedDistribution(
+        D.Normal(t(REAL), t(SHARE)), [D.TanhTransform(), D.AffineTransform(1, 2)]
+    ),
+}
+NAMES = [*FAMILIES, *COMBINED]
+
+
+def build(T, name, scale=1.0):
+    leaves = []
+
+    def leaf(values):
+        leaves.append(T.tensor(values, dtype=T.float64, requires_grad=True))
+        return leaves[-1] * scale
+
+    if name in COMBINED:
+        return COMBINED[name](T.distributions, leaf), leaves
+    return getattr(T.distributions, name)(*(leaf(x) if isinstance(x, list) else x for x in FAMILIES[name])), leaves
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_densities_moments_and_gradients(name, backend):
+    (ours, our_leaves), (theirs, their_leaves) = build(tl, name), build(torch, name)
+    assert (ours.batch_shape, ours.event_shape) == (theirs.batch_shape, theirs.event_shape)
+    value = theirs.sample((3,))
+    assert (ours.has_rsample, ours.sample((3,)).shape) == (theirs.has_rsample, value.shape)
+    got, wanted = ours.log_prob(tl.tensor(to_numpy(value))), theirs.log_prob(value)
+    assert_same(got, wanted)
+    assert_same(tl.autograd.grad(got.sum(), our_leaves), torch.autograd.grad(wanted.sum(), their_leaves))
+    for ask in (lambda d, x: d.mean, lambda d, x: d.variance, lambda d, x: d.entropy(), lambda d, x: d.cdf(x)):
+        try:
+            wanted = ask(theirs, value)
+        except NotImplementedError:
+            continue
+        assert_same(ask(ours, tl.tensor(to_numpy(value))), wanted, 1e-6 if "nomial" in name else None)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_samples_follow_the_distribution(name):
+    ours, theirs = (to_numpy(build(T, name)[0].sample((4000,))).reshape(4000, -1) for T in (tl, torch))
+    assert scipy.stats.ks_2samp(ours, theirs, method="asymp").pvalue.min() > 1e-4
+
+
+@pytest.mark.parametrize(
+    "name", ["Normal", "Laplace", "Gamma", "Beta", "Dirichlet", "Exponential", "MultivariateNormal"]
+)
+def test_reparameterised_gradients_estimate_those_of_the_mean(name):
+    distribution, leaves = build(tl, name)
+    exact = tl.autograd.grad(distribution.mean[..., 0].sum(), leaves[0], retain_graph=True)
+    estimate = tl.autograd.grad(distribution.rsample((40_000,))[..., 0].sum() / 40_000, leaves[0])
+    np.testing.assert_allclose(to_numpy(estimate[0]), to_numpy(exact[0]), rtol=0.05, atol=2e-3)
+
+
+def test_every_divergence_that_pytorch_has():
+    compared = 0
+    for first, second in itertools.product(NAMES, repeat=2):
+        try:
+            wanted = torch.distributions.kl_divergence(build(torch, first)[0], build(torch, second, 1.1)[0])
+        except NotImplementedError:
+            continue
+        assert_same(tl.distributions.kl_divergence(build(tl, first)[0], build(tl, second, 1.1)[0]), wanted, 1e-7)
+        compared += 1
+    assert compared > 50
+
+
+def test_arguments_and_values_are_validated():
+    D = tl.distributions
+    for wrong in (
+        lambda: D.Normal(0, -1),
+        lambda: D.Bernoulli(0.5, 0.1),
+        lambda: D.Exponential(1).log_prob(tl.tensor(-1.0)),
+    ):
+        with pytest.raises(ValueError):
+            wrong()
+
+
+def test_a_missing_family_says_so():
+    with pytest.raises(AttributeError, match="not supported"):
+        tl.distributions.ContinuousBernoulli(0.3)
