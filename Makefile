@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench stubs
+.PHONY: demo test lint docs bench stubs
 
 demo: .venv/installed-demo
 	$(BIN)/python -m tensorlite demo $(ARGS)
@@ -14,6 +14,10 @@ lint: .venv/installed-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/installed-docs
+	$(BIN)/python docs/run_examples.py
+	$(BIN)/sphinx-build -q -W --keep-going docs build/docs
 
 bench: .venv/installed-test
 	$(BIN)/python benchmarks/compare.py $(ARGS)

@@ -164,3 +164,15 @@ def test_the_demo_learns_digits(options):
     )
     assert done.returncode == 0, done.stderr
     assert float(re.fullmatch(r"test accuracy (\d+\.\d)%", done.stdout.splitlines()[-1])[1]) >= 97
+
+
+def test_slow_libraries_load_only_when_needed():
+    program = """
+    import sys
+    import tensorlite as tl
+    tl.nn.Linear(2, 2)(tl.ones(2)).sum().backward()
+    assert not {"ml_dtypes", "numba", "scipy", "mpi4py", "torch"} & set(sys.modules)
+    import ml_dtypes, numpy
+    assert tl.from_numpy(numpy.ones(2, ml_dtypes.bfloat16)).dtype is tl.bfloat16
+    """
+    output_of(python(program))

@@ -6,18 +6,21 @@ import operator
 import pickle
 import random
 import tracemalloc
+import warnings
 from math import inf, nan
 
 import numpy as np
 import pytest
 import scipy.sparse
 import torch
+from op_table import all_cases
 from reference import assert_same, to_numpy
 
 import tensorlite as tl
 from tensorlite import nn, sparse
 from tensorlite.nn import functional as F
 from tensorlite.sparse import COOTensor, CSRTensor, RowSparseTensor
+from tensorlite.utils._nested import leaves
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore:Sparse:UserWarning"),
@@ -459,3 +462,41 @@ def test_scipy_products_with_unsorted_columns_are_accepted():
     a = scipy.sparse.random_array((40, 40), density=0.1, format="csr", rng=0)
     x = sparse.from_scipy(a)
     same(x @ x, sparse.from_scipy(a @ a))
+
+
+@pytest.mark.parametrize("table", sorted({table for table, _ in all_cases()}))
+def test_every_op_in_the_tables_gives_the_dense_result_or_refuses(table):
+    warnings.simplefilter("ignore", sparse.DenseFallbackWarning)
+    rng, wrong, agreed = np.random.default_rng(0), [], 0
+    for case in (case for name, case in all_cases() if name == table and "float64" in case.dtypes):
+        sample = case.samples and case.samples[0]
+        if "first_order" in case.call.__qualname__:  # it returns a gradient, which has only the pattern
+            continue
+        if not sample or not isinstance(sample[0], tuple) or not sample[0]:
+            continue
+        arrays = [rng.uniform(*case.domain, each) if isinstance(each, tuple) else each for each in sample]
+        arrays[0][rng.random(sample[0]) < 0.4] = 0
+        for rank in {1, len(sample[0])}:
+            found = []
+            for convert in (tl.Tensor.clone, operator.methodcaller("to_sparse", rank)):
+                first, *others = map(tl.tensor, arrays)
+                try:
+                    results = [x for _, x in leaves(case.call(tl, convert(first.requires_grad_()), *others))]
+                    results = [x.to_dense() for x in results if isinstance(x, tl.Tensor)]
+                    total = sum(x.abs().sum() for x in results)
+                    slope = (
+                        tl.autograd.grad(total, first, allow_unused=True)[0]
+                        if getattr(total, "grad_fn", None)
+                        else None
+                    )
+                    found.append((results, None if slope is None else slope.nan_to_num(0, 0, 0)[first != 0]))
+                except Exception as error:
+                    found.append(error)
+            if isinstance(found[0], Exception) or (isinstance(found[1], Exception) and "sparse" in str(found[1])):
+                continue
+            try:
+                tl.testing.assert_close(found[1], found[0], equal_nan=True)
+                agreed += 1
+            except (AssertionError, TypeError) as error:
+                wrong.append((case.name, rank, str(found[1] if isinstance(found[1], Exception) else error)[:150]))
+    assert not wrong and agreed, "\n".join(map(str, wrong))

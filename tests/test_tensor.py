@@ -234,3 +234,8 @@ def test_stored_pickles_keep_opening():
 
 def test_the_stub_is_fresh():
     assert (Path(tl.__file__).parent / "_api.pyi").read_text() == stub() + "\n", "run `make stubs`"
+
+
+def test_overriding_every_op_is_refused():
+    with pytest.raises(NotImplementedError, match="__torch_function__"):
+        type("Logged", (tl.Tensor,), {"__torch_function__": classmethod(lambda *arguments: None)})

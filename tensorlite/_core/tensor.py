@@ -66,6 +66,12 @@ class Tensor(TensorMethods):
 
     __array_priority__ = 1000  # NumPy's operators defer to ours
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for name in ("__torch_function__", "__torch_dispatch__"):
+            if name in vars(cls):  # it would never be called, and results would silently differ
+                raise NotImplementedError(f"{cls.__name__}: {name} is not supported")
+
     def __hash__(self) -> int:
         return id(self)
 

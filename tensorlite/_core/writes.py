@@ -23,6 +23,7 @@ from .tensor import Tensor, wrap
 from .watching import SPARSE_ROUTER
 
 Index = tuple[Tensor, ...]  # validated int64 tensors for the leading dimensions
+SPARSE_COPY = "of a sparse tensor"  # marks what would be a view, if its source were dense
 
 
 class WriteNode(Node):
@@ -60,6 +61,8 @@ class WriteNode(Node):
 def check_writable(op: str, target: Tensor, recording: bool) -> None:
     if target._counter is INFERENCE_COUNTER and not LOCAL.state.inference:
         raise RuntimeError(f"{op}: an inference tensor cannot be changed in place outside inference_mode; clone it")
+    if target._view is not None and target._view.untracked is SPARSE_COPY:
+        raise RuntimeError(f"{op}: a slice or view of a sparse tensor is a copy, so a write would be lost; clone() it")
     if target._array is not None and not target._array.flags.writeable and not _repeats_elements(target):
         raise RuntimeError(f"{op}: the tensor shares a read-only NumPy array; clone() it first")
     if target._plain is None and _repeats_elements(target):

@@ -46,7 +46,7 @@ class Backend:
         # Views of a strided array share its memory. Other arrays are never written, and their views are replayed.
         self._strided = self._array_type is _host.ARRAY_TYPE
         self._native = _host.NATIVE_DTYPES if self._strided else _native_dtypes(xp)
-        self._dtype_of = {native: dtype for dtype, native in self._native.items()}
+        self._dtype_of = _host.DTYPE_OF if self._strided else {native: dtype for dtype, native in self._native.items()}
         device_type = "cpu" if self._strided else getattr(xp, "__name__", name)
         _device.TYPES.add(device_type)
         self.device = _device.device(device_type)

@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 
 from .. import _dtypes
-from ._host import NATIVE_DTYPES, address
+from ._host import DTYPE_OF, NATIVE_DTYPES, address
 
 CPU = (1, 0)  # DLPack's device type and number
 _UNSIGNED, _BFLOAT = 1, 4  # its type codes
-_BFLOAT16 = NATIVE_DTYPES[_dtypes.bfloat16]
 # How far into each kind of capsule the type code lies: after the data pointer, the device and the rank.
 _CODE_AT = {b"dltensor": struct.calcsize("Piii"), b"dltensor_versioned": struct.calcsize("IIPPQPiii")}
 
@@ -36,7 +35,7 @@ def is_capsule(value: Any) -> bool:
 
 
 def to_capsule(array: np.ndarray, **options: Any) -> Any:
-    if array.dtype != _BFLOAT16:
+    if DTYPE_OF[array.dtype] is not _dtypes.bfloat16:
         return array.__dlpack__(**options)
     capsule = array.view(np.uint16).__dlpack__(**options)
     _type_code(capsule).value = _BFLOAT
@@ -56,4 +55,4 @@ def to_array(source: Any, **options: Any) -> np.ndarray:
     if is_capsule(source) and is_old:  # such a capsule has no read-only flag, which NumPy takes for a set one
         described = array.__array_interface__ | {"data": (address(array), False)}
         array = np.asarray(SimpleNamespace(__array_interface__=described, owner=array))
-    return array.view(_BFLOAT16) if is_bfloat else array
+    return array.view(NATIVE_DTYPES[_dtypes.bfloat16]) if is_bfloat else array

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextvars
+import importlib
 import math
 import os
 from collections.abc import Callable
 from itertools import chain
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from .. import _dtypes
@@ -17,11 +17,25 @@ from .._shapes import MAX_DIMS, Shape, dense_strides
 
 ARRAY_TYPE = np.ndarray
 SCALAR_TYPE = np.generic
-NATIVE_DTYPES = {
-    dtype: np.dtype(ml_dtypes.bfloat16 if dtype is _dtypes.bfloat16 else name)
-    for name, dtype in _dtypes.BY_NAME.items()
-}
-_DTYPE_OF = {native: dtype for dtype, native in NATIVE_DTYPES.items()}
+
+
+class _WithBfloat16(dict[Any, Any]):
+    """A table between our dtypes and NumPy's. It gains bfloat16 when asked, since ml_dtypes is slow to import."""
+
+    def __contains__(self, key: object) -> bool:
+        if not super().__contains__(key) and str(key).rpartition(".")[2] == "bfloat16":
+            native = np.dtype(importlib.import_module("ml_dtypes").bfloat16)
+            NATIVE_DTYPES[_dtypes.bfloat16], DTYPE_OF[native] = native, _dtypes.bfloat16
+        return super().__contains__(key)
+
+    def __missing__(self, key: Any) -> Any:
+        if key not in self:
+            raise KeyError(key)
+        return self[key]
+
+
+NATIVE_DTYPES = _WithBfloat16({dtype: np.dtype(name) for name, dtype in _dtypes.BY_NAME.items() if name != "bfloat16"})
+DTYPE_OF = _WithBfloat16({native: dtype for dtype, native in NATIVE_DTYPES.items()})
 
 # PyTorch never warns of overflow or 1 / 0. `QUIET.copy().run(kernel, ...)` silences NumPy for one call, far more
 # cheaply than np.errstate, and leaves the user's own settings alone.
@@ -30,11 +44,11 @@ QUIET.run(np.seterr, all="ignore")
 
 
 def dtype_of(op: str, array: np.ndarray | np.generic) -> _dtypes.dtype:
-    if array.dtype not in _DTYPE_OF:
+    if array.dtype not in DTYPE_OF:
         if not array.dtype.isnative:
             raise ValueError(f"{op}: the array's byte order is not this machine's; convert it with astype first")
         raise TypeError(f"{op}: cannot convert NumPy's {array.dtype}; the dtypes are {', '.join(_dtypes.BY_NAME)}")
-    return _DTYPE_OF[array.dtype]
+    return DTYPE_OF[array.dtype]
 
 
 def check_shareable(op: str, array: Any) -> None:
@@ -111,7 +125,7 @@ def _leaf(op: str, item: Any, unwrap: Callable[[Any], Any]) -> Any:
 
 
 def to_list(array: np.ndarray) -> Any:
-    return (array.astype(np.float32) if _DTYPE_OF[array.dtype] is _dtypes.bfloat16 else array).tolist()
+    return (array.astype(np.float32) if DTYPE_OF[array.dtype] is _dtypes.bfloat16 else array).tolist()
 
 
 def stand_in(shape: Shape, dtype: _dtypes.dtype) -> np.ndarray:

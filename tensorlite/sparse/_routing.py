@@ -16,9 +16,10 @@ from typing import Any
 from .. import _device
 from .._core import writes
 from .._core.modes import LOCAL, no_grad
+from .._core.storage import View
 from .._core.tensor import Tensor
 from .._core.watching import DENSE_FALLBACKS
-from .._dispatch import Pointwise, Primitive
+from .._dispatch import Pointwise, Primitive, ViewPrimitive
 from ..backends._backend import Backend
 from ..ops._export import F
 from ._elementwise import pointwise, settled
@@ -91,12 +92,15 @@ class Router:
         if isinstance(op, Pointwise):
             result = pointwise(op, operands, options)
             return result if _LOCAL.op else _mapped(settled, result)
-        operands = _mapped(lambda x: settled(x, lambda x: self.fall_back(op.name, x)), operands)
+        source, operands = operands[0], _mapped(lambda x: settled(x, lambda x: self.fall_back(op.name, x)), operands)
+        result = NotImplemented
         if op.name in _RULES and any(isinstance(x, SparseTensor) for x in operands):
             result = _RULES[op.name](op, *operands, **options)
-            if result is not NotImplemented:
-                return result
-        return op(*_mapped(lambda x: self.fall_back(op.name, x), operands), **options)
+        if result is NotImplemented:
+            result = op(*_mapped(lambda x: self.fall_back(op.name, x), operands), **options)
+        if isinstance(op, ViewPrimitive):
+            result._view = View(source, None, result._version, source._epoch, writes.SPARSE_COPY)
+        return result
 
     def fall_back(self, name: str, x: SparseTensor) -> Tensor:
         name = _LOCAL.op or name

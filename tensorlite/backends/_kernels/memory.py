@@ -18,7 +18,7 @@ def from_host(backend: Backend, array: np.ndarray) -> Array:
     """Take over a NumPy array that nothing else will write."""
     if backend._strided:
         return array
-    if array.dtype == _host.NATIVE_DTYPES[_dtypes.bfloat16]:  # few libraries read NumPy's
+    if _host.DTYPE_OF[array.dtype] is _dtypes.bfloat16:  # few libraries read NumPy's
         return cast(backend, from_host(backend, array.astype(np.float32)), _dtypes.bfloat16)
     return backend.xp.asarray(
         np.require(array, requirements=["C", "W"])

@@ -197,7 +197,7 @@ class parallel(Compiled):
     """Decorates ``body(item, *arguments)``. Calling it with ``(items, *arguments)`` runs every item, on all threads.
 
     The first argument is an array of the float type to compile for. Items must not write the same memory, and how
-    work is cut into items must not depend on the number of threads, so that results do not either.
+    a sum is cut into parts must not depend on the number of threads, so that results do not either.
     """
 
     def __call__(self, items: int, *args: Any) -> None:

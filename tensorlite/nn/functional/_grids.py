@@ -72,7 +72,7 @@ def _taps(coordinate: Tensor, size: int, mode: str, padding_mode: str, align_cor
 def grid_sample(
     input: Tensor, grid: Tensor, mode: str = "bilinear", padding_mode: str = "zeros", align_corners: bool | None = None
 ) -> Tensor:
-    """Sample (batch, channels, *image) at the points of (batch, *output, coordinate), in two or three dimensions."""
+    """Sample (batch, channels, ...) at the points of (batch, output, coordinate), in two or three dimensions."""
     op, image, rank = "grid_sample", input._shape[2:], input.ndim - 2
     if mode not in MODES or padding_mode not in PADDING_MODES:
         raise ValueError(

@@ -57,7 +57,7 @@ def interpolate(
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
 ) -> Tensor:
-    """Resize (batch, channels, *image), for images of one to three dimensions.
+    """Resize (batch, channels, ...), for images of one to three dimensions.
 
     ``mode`` is ``"nearest"``, ``"nearest-exact"``, ``"area"``, ``"linear"``, ``"bilinear"``, ``"trilinear"``,
     ``"bicubic"`` or ``"lanczos"``. ``align_corners`` lines up the centres of the corner pixels, and not their edges.

@@ -11,7 +11,7 @@ __all__ = ["Upsample", "UpsamplingBilinear2d", "UpsamplingNearest2d"]
 
 
 class Upsample(_FunctionLayer, function=F.interpolate):
-    """Resize (batch, channels, *image) to ``size`` or by ``scale_factor``, as ``nn.functional.interpolate`` does."""
+    """Resize (batch, channels, ...) to ``size`` or by ``scale_factor``, as ``nn.functional.interpolate`` does."""
 
     def __init__(
         self,
