@@ -8,6 +8,7 @@ import random
 import tracemalloc
 import warnings
 from math import inf, nan
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -222,6 +223,7 @@ def test_functions_of_the_stored_entries_match_pytorch(backend):
         coo = csr.to_sparse()
         results = [T.sparse.softmax(coo, 1), T.sparse.log_softmax(coo, 0), T.sparse.sum(coo, 1), T.sparse.sum(coo)]
         results += [T.sparse.mm(csr, a.t()[:4], how) for how in ("sum", "mean", "amax", "amin")]
+        results += [T.smm(coo, b), T.hspmm(coo, b), coo.new(coo._indices(), 2 * coo._values(), coo.size())]
         results += [T.spmm(coo, b), T.sparse.sampled_addmm(csr, a, b, beta=0.5, alpha=2)]
         layouts = [str(x.layout).rpartition(".")[2] for x in results]
         return layouts, [x.to_dense() for x in results], T.autograd.grad(results[-1].to_dense().square().sum(), a)
@@ -332,6 +334,13 @@ def test_conversions_copies_and_files(cls, backend):
     assert {type(each) for each in copies} == {cls}
     for each in [*converted, *copies, sparse.from_scipy(x.to_scipy()), sparse.from_scipy(x.to_scipy().tocsc())]:
         same(each, x)
+
+
+def test_files_of_version_1_open():
+    folder = Path(__file__).with_name("data")
+    for saved in (tl.load(folder / "sparse_v1.pt"), pickle.loads((folder / "sparse_v1.pkl").read_bytes())):
+        assert [type(x) for x in saved] == CLASSES
+        assert [x.to_dense().tolist() for x in saved] == [[[0, 1.5], [0, 0], [2, 0]]] * 3
 
 
 def test_printing_is_pytorchs():

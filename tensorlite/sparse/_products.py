@@ -10,7 +10,7 @@ from .._core.tensor import Tensor
 from .._dispatch import Primitive
 from .._dtypes import Number
 from ..backends._kernels import Window
-from ..ops._export import checked, function
+from ..ops._export import checked, export, function
 from ._multiply import sampled, spmm
 from ._pattern import Pattern, positions, ranges, take
 from ._reductions import folded
@@ -136,6 +136,18 @@ def mm(sparse: Tensor, dense: Tensor, reduce: str = "sum") -> Tensor:
 def dsmm(input: Tensor, mat2: Tensor) -> Tensor:
     """Return ``mm(input, mat2)``."""
     return _api.mm(input, mat2)
+
+
+@export(out=False)
+def smm(input: Tensor, mat: Tensor) -> Tensor:
+    """Return ``mm(input, mat)`` as a COO tensor."""
+    return _api.mm(input, mat).to_sparse()
+
+
+@function()
+def hspmm(mat1: Tensor, mat2: Tensor) -> Tensor:
+    """Return ``mm(mat1, mat2)`` as a row-sparse tensor."""
+    return _api.mm(mat1, mat2).to_row_sparse()
 
 
 @checked

@@ -24,7 +24,7 @@ from ..backends._backend import Backend
 from ..ops._export import F
 from ._elementwise import pointwise, settled
 from ._pattern import Pattern, take
-from ._tensor import SparseTensor, build, overwrite
+from ._tensor import COOTensor, SparseTensor, build, overwrite
 
 _RULES: dict[str, Callable[..., Any]] = {}
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
@@ -81,6 +81,9 @@ class Router:
         try:
             if name in ("zeros_like", "empty_like") and isinstance(first, SparseTensor):
                 return _nothing_like(first, **kwargs)
+            if name == "new" and isinstance(first, COOTensor):  # how older optimizers make a sparse update
+                parts = args[1:] if len(args) > 1 and isinstance(args[1], Tensor) else (args[1:] or (0,),)
+                return _api.sparse_coo_tensor(*parts, dtype=first._dtype, device=first.device)
             if name in ("zero_", "copy_") and isinstance(first, SparseTensor):
                 source = _nothing_like(first) if name == "zero_" else (*args, *kwargs.values())[1]
                 return self.write(name, first, source.to(first.device), None)
