@@ -13,7 +13,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from .. import _device
+from .. import _api, _device
 from .._core import writes
 from .._core.modes import LOCAL, no_grad
 from .._core.storage import View
