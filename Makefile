@@ -17,7 +17,7 @@ lint: .venv/installed-lint
 
 docs: .venv/installed-docs
 	$(BIN)/python docs/run_examples.py
-	$(BIN)/sphinx-build -q -W --keep-going docs build/docs
+	$(BIN)/sphinx-build -q -E -W --keep-going docs build/docs
 
 bench: .venv/installed-test
 	$(BIN)/python benchmarks/compare.py $(ARGS)

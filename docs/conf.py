@@ -17,7 +17,8 @@ _HOMES: dict[type, Any] = {}
 
 def _skip(app: Any, what: str, name: str, member: Any, skip: bool, options: Any) -> bool:
     """Leave out what a module has imported from another library, and classes that another page has."""
-    if isinstance(member, type) and _HOMES.setdefault(member, home := app.env.ref_context.get("py:module")) != home:
+    section = app.env.docname, app.env.ref_context.get("py:module")
+    if isinstance(member, type) and _HOMES.setdefault(member, section) != section:
         return True
     return skip or not str(getattr(member, "__module__", project)).startswith(project)
 
