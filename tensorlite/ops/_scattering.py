@@ -12,7 +12,6 @@ from .._core import writes
 from .._core.tensor import Tensor
 from .._dispatch import Operand, Primitive, check_kind
 from .._dtypes import Number
-from .._shapes import Ints
 from ..backends._backend import Array, Backend
 from ..backends._kernels import indexing, memory
 from ._arithmetic import conjugate
@@ -293,13 +292,3 @@ def slice_scatter(
 def diagonal_scatter(input: Tensor, src: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """Return a copy in which ``diagonal(offset, dim1, dim2)`` is ``src``."""
     return _replaced("diagonal_scatter", input, src, lambda x: x.diagonal(offset, dim1, dim2))
-
-
-@export(out=False)
-def as_strided_scatter(
-    input: Tensor, src: Tensor, size: Ints, stride: Ints, storage_offset: int | None = None
-) -> Tensor:
-    """Return a copy in which ``as_strided(size, stride, storage_offset)`` is ``src``."""
-    if input.storage_offset() or not input.is_contiguous():
-        raise NotImplementedError("as_strided_scatter: needs an input that is contiguous from the start of its storage")
-    return _replaced("as_strided_scatter", input, src, lambda x: x.as_strided(size, stride, storage_offset))

@@ -79,14 +79,14 @@ def sparse_coo_tensor(
 
 def _is_ordered(op: str, pattern: Pattern, required: bool | None) -> bool:
     keys = pattern.keys()
-    faults = (keys[1:] <= keys[:-1]).nonzero()
-    if len(faults) and (check_sparse_tensor_invariants.is_enabled() if required is None else required):
-        at = int(faults[0]) + 1
+    faults = keys[1:] <= keys[:-1]
+    if faults.any() and (check_sparse_tensor_invariants.is_enabled() if required is None else required):
+        at = int(faults.nonzero()[0]) + 1
         place = tuple(int(index[at]) for index in pattern.indices)
         raise RuntimeError(
             f"{op}: entries must be sorted and distinct, but entry {at}, at {place}, is not after the last"
         )
-    return not len(faults)
+    return not faults.any()
 
 
 @function(out=False)

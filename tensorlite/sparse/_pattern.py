@@ -90,8 +90,10 @@ class Pattern:
         else:
             keys = take(keys, order := _sort_keys(keys, bound=math.prod(self.sizes)))
         edge = keys.new_ones(1, dtype=_dtypes.bool_)
-        starts = cat([edge, keys[1:] != keys[:-1], edge] if self.count else [edge]).nonzero(as_tuple=True)[0]
-        return Merge(self.picked(take(order, starts[:-1]), True), order, starts)
+        firsts = cat([edge, keys[1:] != keys[:-1], edge] if self.count else [edge])
+        del keys  # each of these vectors is twice the size of the values
+        merged = self.picked(order if firsts.all() else order[firsts[:-1]], True)
+        return Merge(merged, order, firsts.nonzero(as_tuple=True)[0])
 
     @_derived
     def places(self) -> Tensor:
