@@ -228,7 +228,7 @@ def _accumulate(leaf: Leaf, grad: Tensor, unshared: bool) -> None:
         for hook in list(leaf.hooks.before.values()):
             grad = _checked(hook, grad, (hook((grad,)) or (None,))[0])
     if tensor._handle_op is not None:
-        grad = grad.sparse_mask(tensor.coalesce())
+        grad = grad.sparse_mask(tensor)
     with leaf.lock:
         if tensor._grad is None:
             order = tensor._dense_order()

@@ -54,7 +54,6 @@ class ProcessGroup:
 
     def __init__(self, comm: Any, ranks: Sequence[int], backend: str, timeout: datetime.timedelta) -> None:
         self._comm, self._ranks, self._backend, self._timeout = comm, list(ranks), backend, timeout
-        self._gpu: Any = None  # its NCCL communicator, once a GPU tensor has needed one
 
     def rank(self) -> int:
         return self._comm.Get_rank()

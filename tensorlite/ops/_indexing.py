@@ -36,7 +36,7 @@ def _check_bounds(op: str, index: Tensor, dim: int, size: int, error: type[Excep
 
 @Primitive.define(kinds="b", widens="")
 def _nonzero(backend: Backend, x: Array) -> Array:
-    return backend.xp.astype(backend.xp.stack(backend.xp.nonzero(x)), backend.xp.int64)
+    return backend.xp.astype(backend.xp.stack(backend.xp.nonzero(x)), backend.xp.int64, copy=False)
 
 
 @export()

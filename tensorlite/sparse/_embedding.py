@@ -23,8 +23,8 @@ from ._tensor import build
 
 def _table_grad(used: Pattern, sums: Tensor, by_frequency: bool, sparse: bool) -> Tensor:
     """``sums`` has the gradient of each distinct row among those ``used``."""
-    distinct, _, starts = used.merge
-    sums = sums / starts.diff().unsqueeze(1) if by_frequency else sums
+    distinct = used.merge.pattern
+    sums = sums / used.merge.starts.diff().unsqueeze(1) if by_frequency else sums
     if sparse:
         return build(distinct, sums)
     return writes.write("embedding", sums.new_zeros(used.sizes + sums._shape[1:]), sums, distinct.indices)
@@ -59,7 +59,7 @@ def _add_up_grad(
 ) -> Tensor:
     """Multiply by the transpose of ``bags``, less its empty rows, which are most of a large table."""
     used = Pattern(bags.sizes[1:], [rows], False)
-    distinct, order, starts = used.merge
+    (distinct, order, _), starts = used.merge, used.merge.starts
     transposed = Pattern(
         (distinct.count, len(grad)), [starts.diff().repeat_interleave(), take(bags.indices[0], order)], False
     )

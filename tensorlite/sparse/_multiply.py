@@ -14,16 +14,18 @@ from ._pattern import Pattern, take
 
 
 @Primitive.define(kinds="uifc")
-def _spmm(backend: Backend, dense: Array, values: Array, *, starts: Tensor, columns: Tensor, pattern: Pattern) -> Array:
-    return _kernels.spmm(backend, dense, values, starts._read(), columns._read())
+def _spmm(
+    backend: Backend, dense: Array, values: Array, *, rows: tuple[Tensor, Tensor], pattern: Pattern, flip: bool
+) -> Array:
+    if flip and values is not None:
+        values = _kernels.gather(backend, values, index=(pattern.column_order._read(),))
+    return _kernels.spmm(backend, dense, values, *(each._read() for each in rows))
 
 
 def spmm(pattern: Pattern, values: Tensor | None, dense: Tensor, flip: bool = False) -> Tensor:
     """A sparse matrix, or its transpose, times ``dense``. Its rows are in order. With no ``values``, they are ones."""
-    if flip:
-        pattern, order = pattern.transposed
-        values = None if values is None else take(values, order)
-    return _spmm(dense, values, starts=pattern.starts, columns=pattern.indices[1], pattern=pattern)
+    rows = pattern.by_columns if flip else (pattern.starts, pattern.indices[1])
+    return _spmm(dense, values, rows=rows, pattern=pattern, flip=flip)
 
 
 @Primitive.define("sampled_product", kinds="uifc")
@@ -33,8 +35,10 @@ def sampled(backend: Backend, a: Array, b: Array, *, pattern: Pattern) -> Array:
 
 
 _spmm.gradients(
-    lambda grad, values, pattern: spmm(pattern, None if values is None else conjugate(values), grad, flip=True),
-    lambda grad, dense, pattern: sampled(grad, conjugate(dense), pattern=pattern),
+    lambda grad, values, pattern, flip: spmm(pattern, None if values is None else conjugate(values), grad, not flip),
+    lambda grad, dense, pattern, flip: (
+        sampled(conjugate(dense), grad, pattern=pattern) if flip else sampled(grad, conjugate(dense), pattern=pattern)
+    ),
 )
 sampled.gradients(
     lambda grad, b, pattern: spmm(pattern, grad, conjugate(b)),
@@ -52,11 +56,11 @@ _add_repeats.gradients(lambda grad, pattern: take(grad, pattern.places))
 
 def merged_values(pattern: Pattern, values: Tensor) -> Tensor:
     """The values that go with ``pattern.merge``."""
-    merged, order, starts = pattern.merge
+    merged, order, _ = pattern.merge
     if merged.count == pattern.count:
         return take(values, order)
     rows = values.reshape(pattern.count, math.prod(values._shape[1:]))
     sums = _add_repeats(
-        rows.long() if rows._dtype is _dtypes.bool_ else rows, order=order, starts=starts, pattern=pattern
+        rows.long() if rows._dtype is _dtypes.bool_ else rows, order=order, starts=pattern.merge.starts, pattern=pattern
     )
     return sums.view(merged.count, *values._shape[1:]).to(values._dtype)

@@ -45,7 +45,12 @@ class Merge(NamedTuple):
 
     pattern: Pattern
     order: Tensor
-    starts: Tensor
+    firsts: Tensor  # whether each place in ``order`` starts a new entry, and then True for the end
+
+    @property
+    def starts(self) -> Tensor:
+        """Derived when needed, since it is eight times the size of ``firsts``."""
+        return self.firsts.nonzero(as_tuple=True)[0]
 
 
 class Pattern:
@@ -76,11 +81,13 @@ class Pattern:
         )
 
     def reshaped(self, sizes: Shape) -> Pattern:
+        if sizes == self.sizes:
+            return self
         rest, indices = self.keys(), []
         for size in sizes[:0:-1]:
             rest, index = (quotient := rest // max(size, 1)), rest - quotient * size
             indices.append(index)
-        return self if sizes == self.sizes else Pattern(sizes, [rest, *indices[::-1]], self.ordered, self.index_dtype)
+        return Pattern(sizes, [rest, *indices[::-1]], self.ordered, self.index_dtype)
 
     @_derived
     def merge(self) -> Merge:
@@ -93,12 +100,12 @@ class Pattern:
         firsts = cat([edge, keys[1:] != keys[:-1], edge] if self.count else [edge])
         del keys  # each of these vectors is twice the size of the values
         merged = self.picked(order if firsts.all() else order[firsts[:-1]], True)
-        return Merge(merged, order, firsts.nonzero(as_tuple=True)[0])
+        return Merge(merged, order, firsts)
 
     @_derived
     def places(self) -> Tensor:
         """Which entry of ``merge.pattern`` each entry becomes."""
-        _, order, starts = self.merge
+        order, starts = self.merge.order, self.merge.starts
         return writes.write("coalesce", order.new_empty(self.count), starts.diff().repeat_interleave(), (order,))
 
     @_derived
@@ -107,7 +114,17 @@ class Pattern:
         return searchsorted(self.indices[0], positions(self.sizes[0] + 1, self.indices[0]))
 
     @_derived
-    def transposed(self) -> tuple[Pattern, Tensor]:
-        """The transpose of a matrix whose rows are in order, and the entry that each of its own comes from."""
-        order = _sort_keys(self.indices[1], bound=self.sizes[1])
-        return self.along((1, 0)).picked(order, self.ordered), order
+    def column_order(self) -> Tensor:
+        """A matrix's entries, column by column."""
+        return _sort_keys(self.indices[1], bound=self.sizes[1])
+
+    @_derived
+    def transposed(self) -> Pattern:
+        """Its entries are those of ``column_order``."""
+        return self.along((1, 0)).picked(self.column_order, self.ordered)
+
+    @_derived
+    def by_columns(self) -> tuple[Tensor, Tensor]:
+        """All that a product needs of the transpose: where each column begins, and the row of each entry."""
+        starts = Pattern(self.sizes[1:], [take(self.indices[1], self.column_order)], False).starts
+        return starts, take(self.indices[0], self.column_order)

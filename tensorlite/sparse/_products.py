@@ -80,6 +80,10 @@ def _linear(op: Primitive, x: Tensor, weight: Tensor, bias: Tensor | None) -> Te
     return product if bias is None else product + bias
 
 
+def _dense_is_faster(x: Tensor) -> bool:
+    return not isinstance(x, SparseTensor) or x._cell[1].numel() >= _DENSER_IS_FASTER * x.numel()
+
+
 def _unfolded(x: Tensor, window: Window, groups: int) -> tuple[Pattern, Tensor]:
     """A matrix with a row for each sample, position and group, and a column for each channel and tap."""
     pattern, values = entries(x, x.ndim)
@@ -99,7 +103,7 @@ def _unfolded(x: Tensor, window: Window, groups: int) -> tuple[Pattern, Tensor]:
 def _conv(op: Primitive, x: Tensor, weight: Tensor, bias: Tensor | None, *, window: Window, groups: int) -> Tensor:
     _check_alike("convolution", x, weight, bias)
     weight, bias = weight.to_dense(), None if bias is None else bias.to_dense()
-    if not isinstance(x, SparseTensor) or x._cell[1].numel() >= _DENSER_IS_FASTER * x.numel():
+    if _dense_is_faster(x):
         return op(x.to_dense(), weight, bias, window=window, groups=groups)
     filters = weight.reshape(groups, len(weight) // groups, -1).mT.flatten(0, 1)
     product = spmm(*_unfolded(x, window, groups), filters).view(len(x), *window.output(x._shape[2:]), len(weight))
@@ -110,7 +114,7 @@ def _conv(op: Primitive, x: Tensor, weight: Tensor, bias: Tensor | None, *, wind
 def _conv_weight_grad(op: Primitive, x: Tensor, grad: Tensor, *, window: Window, groups: int) -> Tensor:
     _check_alike("conv_weight", x, grad)
     grad, per_group = grad.to_dense(), grad._shape[1] // groups
-    if not isinstance(x, SparseTensor) or x._cell[1].numel() >= _DENSER_IS_FASTER * x.numel():
+    if _dense_is_faster(x):
         return op(x.to_dense(), grad, window=window, groups=groups)
     product = spmm(*_unfolded(x, window, groups), grad.movedim(1, -1).reshape(-1, per_group), flip=True)
     return product.view(groups, -1, per_group).mT.reshape(grad._shape[1], -1, *window.size)

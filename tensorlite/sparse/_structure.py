@@ -36,8 +36,7 @@ def _permute(op: Primitive, x: SparseTensor, *, dims: Shape) -> Tensor:
     pattern, values = entries(x, rank)
     values = values.permute(0, *(dim - rank + 1 for dim in dims[rank:]))
     if dims[:rank] == (1, 0):
-        pattern, order = pattern.transposed
-        return build(pattern, take(values, order), x.is_sparse_csr)
+        return build(pattern.transposed, take(values, pattern.column_order), x.is_sparse_csr)
     unchanged = dims[:rank] == tuple(range(rank))
     return build(pattern if unchanged else pattern.along(dims[:rank]), values.clone(), x.is_sparse_csr)
 
