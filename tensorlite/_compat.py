@@ -8,7 +8,7 @@ from typing import Any
 
 from ._device import device
 from .backends import cuda
-from .backends._selection import backend, for_device
+from .backends._selection import backend, serving
 from .compiler import compile
 
 __all__ = [
@@ -17,22 +17,22 @@ __all__ = [
     "set_num_interop_threads", "use_deterministic_algorithms",
 ]  # fmt: skip
 
-has_cuda = has_mps = False
-_deterministic = _warn_only = False
+has_cuda, has_mps = cuda.is_built(), False
+_warn_only = False
 _lower_precision = "high"
 
 
 def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
     """Ask that the same inputs always give the same results. On the CPU they do already."""
-    global _deterministic, _warn_only
+    global _warn_only
     if not isinstance(mode, bool) or not isinstance(warn_only, bool):
         raise TypeError(f"use_deterministic_algorithms: needs bools, got {mode!r} and warn_only={warn_only!r}")
-    _deterministic, _warn_only = mode, warn_only
+    cuda._deterministic, _warn_only = mode, warn_only
 
 
 def are_deterministic_algorithms_enabled() -> bool:
     """Return the ``mode`` last given to ``use_deterministic_algorithms``."""
-    return _deterministic
+    return cuda._deterministic
 
 
 def is_deterministic_algorithms_warn_only_enabled() -> bool:
@@ -70,7 +70,7 @@ _blocks: contextvars.ContextVar[tuple[Any, ...]] = contextvars.ContextVar("tenso
 
 
 def _enter(self: device) -> device:
-    block = backend(for_device(self))
+    block = backend(serving(self))
     block.__enter__()
     _blocks.set((*_blocks.get(), block))
     return self

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import platform
 
-from . import backends
+from . import backends, cuda, version
+from .backends import _cupy
 from .backends._numba import cache, threads
 from .backends._selection import get_backend
 from .torch_version import __version__
@@ -35,6 +36,12 @@ def _cpu() -> dict[str, object]:
     }
 
 
+def _gpus() -> str:
+    count, why = _cupy.survey()
+    names = ", ".join(map(cuda.get_device_name, range(count)))
+    return f"{names} (CUDA {version.cuda}, cuDNN {backends.cudnn.version()})" if count else f"none: {why}"
+
+
 def report() -> str:
     facts = {
         "tensorlite": __version__,
@@ -43,6 +50,7 @@ def report() -> str:
         **{library: _version(library) for library in _LIBRARIES},
         "backends": ", ".join(name + " (default)" * (name == get_backend().name) for name in backends.available()),
         **_cpu(),
+        "GPUs": _gpus(),
         "threads": f"{threads.get_num_threads()} (the machine has {os.cpu_count()} CPUs)",
         "cache folder": cache.folder(),
     }

@@ -6,9 +6,10 @@ import tensorlite as tl
 from tensorlite.backends import _numba
 
 torch.set_num_threads(1)  # test processes run side by side
+tl.backends.cudnn.allow_tf32 = False  # results are compared with the CPU's
 
 
-@pytest.fixture(params=["numba", "numpy", "strict"])
+@pytest.fixture(params=["numba", "numpy", "strict", *["cupy"] * tl.cuda.is_available()])
 def backend(request, monkeypatch):
     """Runs a test on each backend. On numba, even the smallest inputs go to the compiled kernels."""
     monkeypatch.setattr(_numba, "_LEAST_ELEMENTS", 1)

@@ -53,7 +53,7 @@ def flat(result):
 
 
 def dtypes_of(case, backend):
-    return [name for name in case.dtypes if backend.device.type == "cpu" or "float16" not in name]
+    return [name for name in case.dtypes if backend.device.type in ("cpu", "cuda") or "float16" not in name]
 
 
 def compare_values(case, sample, dtype, layout=lambda x: x):
@@ -124,6 +124,7 @@ def test_errors(case, backend):
             case.call(torch, *theirs)
         with pytest.raises(expected.type, match=case.name.split()[0]):
             case.call(tl, *ours)
+            ours[0].tolist()  # a GPU reports a bad index when a value is next read
         assert_same(ours, inputs(torch, case, sample, "float32"))
 
 

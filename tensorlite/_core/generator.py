@@ -82,12 +82,18 @@ default_generator.seed()
 _defaults = {_device.CPU: default_generator}
 
 
+def default_for(device: _device.device) -> Generator:
+    if device not in _defaults:
+        generator = Generator().manual_seed(initial_seed())
+        generator.device = device
+        _defaults.setdefault(device, generator)
+    return _defaults[device]
+
+
 def next_key(op: str, generator: Generator | None, device: _device.device) -> Key:
     """Reserve one draw from ``generator``, or from the device's default one."""
     if generator is None:
-        if device not in _defaults:
-            _defaults.setdefault(device, Generator(device).manual_seed(initial_seed()))
-        generator = _defaults[device]
+        generator = default_for(device)
     elif not isinstance(generator, Generator):
         raise TypeError(f"{op}: generator must be a Generator, got {type(generator).__name__}")
     with _lock:

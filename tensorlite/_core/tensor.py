@@ -188,11 +188,11 @@ class Tensor(TensorMethods):
             return _shapes.dense_strides(self._shape, storage.order), 0
         root = storage.array
         if self._backend._strided:
-            array = self._read()
+            array, address = self._read(), self._backend._address
         else:
             root = _host.stand_in(root.shape, self._backend._dtype_of[root.dtype])
-            array = replay_on_array(self._path, NUMPY, root)
-        offset = 0 if array is root else (_host.address(array) - _host.address(root)) // array.itemsize
+            array, address = replay_on_array(self._path, NUMPY, root), _host.address
+        offset = 0 if array is root else (address(array) - address(root)) // array.itemsize
         return _host.strides(array), offset
 
     def _strides(self) -> Shape:
@@ -413,7 +413,7 @@ def wrap(array: Array, backend: Backend, order: Order | None = None) -> Tensor:
 
 
 def wrap_foreign(array: Array, backend: Backend) -> Tensor:
-    """Make a tensor of a NumPy array that its owner may go on using."""
+    """Make a tensor of a strided array that its owner may go on using."""
     tensor = wrap(array, backend)
     tensor._point_at(array)
     tensor._storage = None

@@ -63,7 +63,7 @@ def check_writable(op: str, target: Tensor, recording: bool) -> None:
         raise RuntimeError(f"{op}: an inference tensor cannot be changed in place outside inference_mode; clone it")
     if target._view is not None and target._view.untracked is SPARSE_COPY:
         raise RuntimeError(f"{op}: a slice or view of a sparse tensor is a copy, so a write would be lost; clone() it")
-    if target._array is not None and not target._array.flags.writeable and not _repeats_elements(target):
+    if type(target._array) is _host.ARRAY_TYPE and not target._array.flags.writeable and not _repeats_elements(target):
         raise RuntimeError(f"{op}: the tensor shares a read-only NumPy array; clone() it first")
     if target._plain is None and _repeats_elements(target):
         raise RuntimeError(
@@ -159,7 +159,7 @@ def update(op: str, compute: Callable[..., Tensor], target: Tensor, *args: Any, 
     sources = (*args, *kwargs.values())
     recording = _is_recorded(target, sources)
     check_writable(op, target, recording)
-    alone = target._owns_memory()
+    alone = target._owns_memory() and target._backend._one_queue
     if not alone:
         for source in sources:
             if isinstance(source, Tensor):

@@ -13,7 +13,7 @@ from .._core.tensor import Tensor, as_tuple, wrap
 from .._device import CPU
 from ..backends import _host, _kernels
 from ..backends._backend import Array, Backend
-from ..backends._selection import CHOSEN, DEFAULT, for_data
+from ..backends._selection import CHOSEN, DEFAULT, for_data, for_device
 from .operands import as_number, check_kind, result_type
 from .recording import Gradients
 
@@ -41,6 +41,8 @@ class Primitive:
         tensors: Options that are tensors or tuples of them, such as indices. They keep their dtype.
         extras: Names for further results of ``forward``, which have no gradient.
         channels_last: As in PyTorch, a channels-last operand makes the result channels-last.
+        mixes: Beside a first operand in half precision, the others may be float32.
+        kernel: The kernel that does the arithmetic, if that is not ``forward``. Some backends give it half precision.
     """
 
     def __init__(
@@ -55,10 +57,13 @@ class Primitive:
         tensors: tuple[str, ...] = (),
         extras: tuple[str, ...] = (),
         channels_last: bool = False,
+        mixes: bool = False,
+        kernel: str | None = None,
     ) -> None:
         self.forward, self.name = forward, name or forward.__name__.strip("_")
         self.portable = getattr(forward, "__wrapped__", forward)
         self.kinds, self.promotes, self.floats = kinds, promotes, floats
+        self.mixes, self.kernel = mixes, kernel or forward.__name__
         self.tensors, self.extras, self.channels_last = tensors, extras, channels_last
         self.widened = {_dtypes.bool_: _dtypes.uint8} if "b" in widens else {}
         self.widened |= dict.fromkeys(_dtypes.HALF_PRECISION, _dtypes.float32) if "f" in widens else {}
@@ -98,11 +103,13 @@ class Primitive:
         self.recorder = Gradients(self.name, self.forward, [rule], self.tensors + self.extras, True)
 
     def __call__(self, *operands: Any, **options: Any) -> Any:
-        """The usual case goes straight to the kernel: row-major tensors of one dtype, on the current device."""
+        """The usual case goes straight to the kernel: row-major tensors of one dtype, on one device."""
         state, backend, arrays = LOCAL.state, CHOSEN.get(DEFAULT[0]), []
         dtype = getattr(operands[0], "_plain", None)
         if dtype not in self.direct or state.interceptors:
             return self._intercept(operands, options)
+        if operands[0]._backend.device is not backend._ready_for:
+            backend = for_data(operands[0]._backend)
         for operand in operands:
             if isinstance(operand, Tensor) and operand._plain is dtype and operand._backend.device is backend.device:
                 arrays.append(operand._array)
@@ -153,7 +160,7 @@ class Primitive:
         return operands
 
     def _backend_for(self, tensors: list[Tensor]) -> Backend:
-        backend = for_data(tensors[0]._backend) if tensors else CHOSEN.get(DEFAULT[0])
+        backend = for_data(tensors[0]._backend) if tensors else for_device(None)
         for x in tensors:
             if x._backend.device is not backend.device:
                 raise RuntimeError(
@@ -165,7 +172,7 @@ class Primitive:
     def _common_dtype(self, operands: Operands) -> _dtypes.dtype:
         dtype = operands[0]._dtype
         for x in operands:
-            if x is not None and x._dtype is not dtype:
+            if x is not None and x._dtype is not dtype and not (self.mixes and x._dtype is self.widened.get(dtype)):
                 if not self.promotes:
                     raise RuntimeError(f"{self.name}: needs tensors of the same dtype, but got {dtype} and {x._dtype}")
                 dtype = _dtypes.promote_types(dtype, x._dtype)
@@ -180,9 +187,10 @@ class Primitive:
 
     def _compute(self, backend: Backend, dtype: _dtypes.dtype, operands: Operands, options: Options) -> list[Array]:
         wide, arrays = self.widened.get(dtype, dtype), []
+        kept = dtype if self.kernel in backend._takes_half and dtype.is_floating_point else wide
         for x in operands:
             if isinstance(x, Tensor):
-                arrays.append(x._read() if x._dtype is wide else _kernels.cast(backend, x._read(), wide))
+                arrays.append(x._read() if x._dtype is kept else _kernels.cast(backend, x._read(), wide))
             else:
                 arrays.append(x if x is None else _kernels.scalar(backend, x, wide))
         for name in self.tensors:
@@ -206,12 +214,10 @@ class Pointwise(Primitive):
     def of_one(self, a: Any) -> Any:
         """The short path of ``Primitive``, unrolled like ``of_two``: small programs spend most of their time here."""
         state, backend = LOCAL.state, CHOSEN.get(DEFAULT[0])
-        if (
-            getattr(a, "_plain", None) not in self.direct
-            or a._backend.device is not backend.device
-            or state.interceptors
-        ):
+        if getattr(a, "_plain", None) not in self.direct or state.interceptors:
             return self._intercept((a,), {})
+        if a._backend.device is not backend._ready_for:
+            backend = for_data(a._backend)
         x = a._array
         result = wrap(
             _quiet().run(self.portable if x.size < backend._tuned_from else self.forward, backend, x), backend
@@ -224,8 +230,10 @@ class Pointwise(Primitive):
         state, backend = LOCAL.state, CHOSEN.get(DEFAULT[0])
         lead, other = (a, b) if isinstance(a, Tensor) else (b, a)
         dtype: Any = getattr(lead, "_plain", None)
-        if dtype not in self.direct or lead._backend.device is not backend.device or state.interceptors:
+        if dtype not in self.direct or state.interceptors:
             return self._intercept((a, b), {})
+        if lead._backend.device is not backend._ready_for:
+            backend = for_data(lead._backend)
         x = lead._array
         if isinstance(other, Tensor):
             if other._plain is not dtype or other._backend.device is not backend.device:
@@ -234,7 +242,8 @@ class Pointwise(Primitive):
                 _shapes.broadcast(self.name, a._shape, b._shape)
             y = other._array
         elif type(other) in _REAL_NUMBERS and dtype.is_floating_point and -1e4 < other < 1e4:
-            y = backend.xp.asarray(other, dtype=x.dtype)  # too small to overflow, which would warn
+            on_host = backend.device is CPU  # and too small to overflow, which would warn
+            y = backend.xp.asarray(other, dtype=x.dtype) if on_host else _kernels.scalar(backend, other, dtype)
         else:
             return self._intercept((a, b), {})
         forward = self.portable if x.size < backend._tuned_from > y.size else self.forward

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 from .. import _dtypes
 from .._dispatch import casting
 from .._dtypes import DType
-from ..backends import available
+from ..backends import _cupy
 
 __all__ = [  # the names that the top level has too
     "autocast", "clear_autocast_cache", "get_autocast_cpu_dtype", "get_autocast_dtype", "get_autocast_gpu_dtype",
@@ -35,7 +35,7 @@ def _device_type(name: str) -> str:
 
 
 def _warn_if_absent(user: str, device_type: str) -> bool:
-    absent = device_type != "cpu" and not (device_type == "cuda" and "cupy" in available())
+    absent = device_type != "cpu" and not (device_type == "cuda" and _cupy.devices())
     if absent:
         warnings.warn(f"{user}: {device_type.upper()} is not available. Disabling {user}.", stacklevel=3)
     return absent

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from .. import _dtypes
-from .._api import tensor
+from .._api import stack, tensor
 from .._core.modes import no_grad
 from .._core.tensor import Tensor
 from ..optim import Optimizer
@@ -75,7 +75,10 @@ class GradScaler:
         if any(grad.dtype is _dtypes.float16 for grad in grads):
             raise ValueError("Attempting to unscale FP16 gradients. Keep the parameters in float32, and use autocast.")
         inverse = _rounded(1 / self._scale) if self._scale else float("inf")
-        self._finite[id(optimizer)] = [bool(grad._stored_values().mul_(inverse).isfinite().all()) for grad in grads]
+        self._finite[id(optimizer)] = []
+        finite = [grad._stored_values().mul_(inverse).isfinite().all() for grad in grads]
+        if finite:  # read at once, since each read waits for the device
+            self._finite[id(optimizer)] = stack([each.to(finite[0].device) for each in finite]).tolist()
 
     def step(self, optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
         """Unscale the gradients, and call ``optimizer.step`` unless one of them is infinite or NaN."""

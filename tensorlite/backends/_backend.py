@@ -6,7 +6,7 @@ import copy
 import functools
 import importlib
 import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import Any, TypeVar, cast
 
 from .. import _device, _dtypes
@@ -18,7 +18,7 @@ K = TypeVar("K", bound=Kernel)
 
 PORTABLE: dict[str, Kernel] = {}
 KERNEL_WATCHER: list[Callable[..., Any]] = []  # if there is one, it runs every kernel itself
-_ENGINE_NEEDS = {"direct": "the numba backend", "cudnn": "a GPU backend with cuDNN"}
+_ENGINE_NEEDS = {"direct": "the numba backend", "cudnn": "the cupy backend"}
 
 
 class Backend:
@@ -30,16 +30,20 @@ class Backend:
         kernels: Tuned kernels by name; see :meth:`kernel`.
     """
 
+    conv_engine = "auto"
+    conv_workspace = 256 << 20
+    _tuned_from = 0  # elementwise kernels are known to be portable below this many elements
+    _takes_half: Container[str] = ()  # the kernels that get half precision as it is, and not as float32
+    _one_queue = True  # work runs in the order given, so memory may be let go as soon as its last use is queued
+    _address = staticmethod(_host.address)
+
     def __init__(self, name: str, xp: Any, kernels: Mapping[str, Kernel] | None = None) -> None:
         if not hasattr(xp, "__array_namespace_info__"):
             raise TypeError(f"Backend: needs an array API namespace (2024.12 or later), got {xp!r}")
         self.name, self.xp = name, xp
-        self.conv_engine = "auto"
-        self.conv_workspace = 256 << 20
         self._conv_engines = {"auto", "unrolled"}
         self._unconfigured = self
         self._tuned: dict[str, list[Kernel]] = {}
-        self._tuned_from = 0  # elementwise kernels are known to be portable below this many elements
         self._array_type = type(xp.empty(0))
         if hasattr(self._array_type, "_backend"):
             raise TypeError(f"Backend: the arrays of {name!r} are tensors, which need a backend themselves")
@@ -50,6 +54,7 @@ class Backend:
         device_type = "cpu" if self._strided else getattr(xp, "__name__", name)
         _device.TYPES.add(device_type)
         self.device = _device.device(device_type)
+        self._ready_for: _device.device | None = self.device  # where its kernels run with nothing to prepare
         for kernel_name, function in (kernels or {}).items():
             self.kernel(kernel_name)(function)
 
@@ -68,6 +73,14 @@ class Backend:
             return function
 
         return add
+
+    def _for_new_tensors(self) -> Backend:
+        """This backend, ready to make arrays."""
+        return self
+
+    def _for_own_tensors(self, chosen: Backend) -> Backend:
+        """What runs on this backend's arrays when the context's ``chosen`` is not ready for them."""
+        return self._unconfigured
 
     def _configured(self, conv_engine: str | None, conv_workspace: int | None) -> Backend:
         if conv_engine is None and conv_workspace is None:

@@ -13,6 +13,7 @@ from .. import _dtypes
 from ._host import DTYPE_OF, NATIVE_DTYPES, address
 
 CPU = (1, 0)  # DLPack's device type and number
+_CUDA = 2
 _UNSIGNED, _BFLOAT = 1, 4  # its type codes
 # How far into each kind of capsule the type code lies: after the data pointer, the device and the rank.
 _CODE_AT = {b"dltensor": struct.calcsize("Piii"), b"dltensor_versioned": struct.calcsize("IIPPQPiii")}
@@ -32,6 +33,15 @@ def _type_code(capsule: Any) -> ctypes.c_uint8:
 
 def is_capsule(value: Any) -> bool:
     return type(value).__name__ == "PyCapsule"
+
+
+def gpu_of(source: Any) -> int | None:
+    """The number of the GPU that holds the memory of a capsule or of an object with ``__dlpack__``, if one does."""
+    if is_capsule(source):
+        kind, index = (ctypes.c_int32 * 2).from_address(ctypes.addressof(_type_code(source)) - struct.calcsize("iii"))
+    else:
+        kind, index = source.__dlpack_device__() if hasattr(source, "__dlpack_device__") else CPU
+    return index if kind == _CUDA else None
 
 
 def to_capsule(array: np.ndarray, **options: Any) -> Any:

@@ -11,7 +11,10 @@ import numpy as np
 from .._shapes import dense_strides, memory_order
 from ._backend import Array, Backend, Kernel
 from ._host import offsets
+from ._kernels import add, gather, scatter, sort_keys, spmm
 from ._kernels.reduction import SHORT_SUM, argsort
+
+_MANY = 1 << 14  # elements, from which sorting rows pays
 
 
 def _gather(backend: Backend, x: Array, *, index: tuple[Array, ...]) -> Array:
@@ -30,8 +33,25 @@ def _fold_at(fold: np.ufunc, x: Array, index: tuple[Array, ...], values: Array) 
     fold.at(x.transpose(order).reshape(-1), places.ravel(), np.broadcast_to(values, places.shape).ravel())
 
 
+def _add_rows(backend: Backend, x: Array, rows: Array, values: Array) -> None:
+    """Sum the repeats of each row in one sparse product, which is quicker and more accurate than one by one."""
+    values = np.broadcast_to(values, rows.shape + x.shape[1:]).reshape(rows.size, -1)
+    rows = rows.ravel() % len(x)
+    rows = rows.take(order := sort_keys(backend, rows, bound=len(x)))
+    starts = np.flatnonzero(np.diff(rows, prepend=-1, append=-1))
+    values = values.astype(np.promote_types(x.dtype, np.float32), copy=False)
+    distinct, sums = (rows.take(starts[:-1]),), spmm(backend, values, None, starts, order)
+    totals = add(
+        backend, gather(backend, x, index=distinct).astype(sums.dtype, copy=False), sums.reshape(-1, *x.shape[1:])
+    )
+    scatter(backend, x, distinct, totals.astype(x.dtype, copy=False), False)
+
+
 def _scatter(backend: Backend, x: Array, index: tuple[Array, ...], values: Array, accumulate: bool) -> Array:
-    if accumulate:
+    width = math.prod(x.shape[1:])
+    if accumulate and len(index) == 1 and width > 3 and index[0].size * width >= _MANY and x.dtype.kind in "fc":
+        _add_rows(backend, x, index[0], values)
+    elif accumulate:
         _fold_at(np.add, x, index, values)
     else:
         x[index] = values

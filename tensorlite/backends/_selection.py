@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from .._device import CPU, TYPES, device
+from . import _cupy
 from ._backend import Backend
 from ._numba import NUMBA
 from ._numpy import NUMPY
@@ -17,6 +18,7 @@ _GROUP = "tensorlite.backends"
 _registry: dict[str, Any] = {
     "numba": NUMBA,
     "numpy": NUMPY,
+    "cupy": _cupy.backend,
 }
 _by_namespace: dict[int, Backend] = {}
 _by_device: dict[device, Backend] = {CPU: NUMBA}
@@ -51,7 +53,7 @@ def available() -> list[str]:
 def devices() -> tuple[device, ...]:
     """The devices of the named backends that work, and of the others that have been used."""
     available()
-    return tuple(_by_device)
+    return (*(each for each in _by_device if each.type != "cuda"), *_cupy.devices())
 
 
 def _load(name: str) -> Backend:
@@ -73,6 +75,8 @@ def resolve(choice: Any) -> Backend:
     """Turn a name, a namespace or a ``Backend`` into a ``Backend``."""
     if isinstance(choice, str):
         choice = _registry[choice] if isinstance(_registry.get(choice), Backend) else _load(choice)
+    elif getattr(choice, "__name__", None) in ("cupy", "array_api_compat.cupy"):
+        choice = resolve("cupy")
     elif not isinstance(choice, Backend):
         if id(choice) not in _by_namespace:
             _by_namespace[id(choice)] = Backend(getattr(choice, "__name__", type(choice).__name__), choice)
@@ -117,9 +121,9 @@ def _using(chosen: Backend) -> Iterator[Backend]:
 def for_data(made_by: Backend) -> Backend:
     """The backend whose kernels run on a tensor: data decides the device, and the context decides the rest."""
     current = CHOSEN.get(DEFAULT[0])
-    if current.device is made_by.device:
+    if current._ready_for is made_by.device:
         return current
-    return _by_device[CPU] if made_by.device is CPU else made_by._unconfigured
+    return _by_device[CPU] if made_by.device is CPU else made_by._for_own_tensors(current)
 
 
 def names_backend(place: Any) -> bool:
@@ -132,13 +136,19 @@ def names_backend(place: Any) -> bool:
 def for_device(place: Any) -> Backend:
     """The backend that makes new tensors for a ``device=`` argument."""
     if place is None:
-        return get_backend()
+        return get_backend()._for_new_tensors()
     if names_backend(place):
-        return resolve(place)
-    wanted = device(place)
+        return resolve(place)._for_new_tensors()
+    if (wanted := device(place)).type == "cuda":
+        return for_data(_cupy.backend().on(_cupy.index_of(wanted)))
     wanted = CPU if wanted.type == "cpu" else wanted
     if (current := get_backend()).device is wanted:
         return current
     if wanted not in _by_device:
         raise RuntimeError(f"no backend serves the device '{wanted}'; available are {', '.join(available())}")
     return _by_device[wanted]
+
+
+def serving(place: Any) -> Backend:
+    """Like ``for_device``, to make the default. With no number, "cuda" goes on following the current GPU."""
+    return resolve("cupy") if str(place) == "cuda" else for_device(place)

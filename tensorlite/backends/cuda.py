@@ -1,16 +1,18 @@
-"""PyTorch's cuBLAS and attention flags. As in PyTorch, they are hints with no bearing on the CPU's results."""
+"""PyTorch's cuBLAS and attention flags. As in PyTorch, they have no bearing on the CPU."""
 
 from __future__ import annotations
 
 import contextlib as _contextlib
+from importlib.util import find_spec as _find_spec
 from types import SimpleNamespace as _Flags
 
 matmul = _Flags(allow_tf32=False)
+_deterministic = False  # see use_deterministic_algorithms
 
 
 def is_built() -> bool:
-    """Return whether tensorlite has a backend for NVIDIA's GPUs."""
-    return False
+    """Return whether CuPy is installed, whether or not there is a GPU."""
+    return _find_spec("cupy") is not None
 
 
 def enable_flash_sdp(enabled: bool) -> None:

@@ -12,12 +12,15 @@ allow_tf32 = True
 
 
 def is_available() -> bool:
-    """Return whether a backend uses cuDNN."""
-    return False
+    """Return whether cuDNN is installed."""
+    return version() is not None
 
 
-def version() -> None:
-    """Return cuDNN's version, or None if it is not in use."""
+def version() -> int | None:
+    """Return cuDNN's version, such as 91900 for 9.19.0, or None if it is not installed."""
+    from ._cupy.libraries import CUDNN
+
+    return None if CUDNN.problem else CUDNN.cudnnGetVersion()
 
 
 @_contextlib.contextmanager

@@ -35,6 +35,7 @@ from . import (
     _special,
     _stacking,
     _statistics,
+    _streams,
     _strided,
     _unary,
     _views,

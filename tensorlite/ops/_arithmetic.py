@@ -83,8 +83,8 @@ def _is_integer(backend: Backend, x: Array) -> bool:
 
 
 def _check_divisor(op: str, backend: Backend, b: Array) -> None:
-    if _is_integer(backend, b) and backend.xp.any(b == 0):
-        raise RuntimeError(f"{op}: ZeroDivisionError: an integer divisor is zero")
+    if _is_integer(backend, b):
+        _kernels.require(backend, b != 0, (RuntimeError, f"{op}: ZeroDivisionError: an integer divisor is zero"))
 
 
 @Pointwise.define(kinds="uif")

@@ -22,9 +22,13 @@ class _LikeQuery(Primitive):
         return order if order and order[-1] == len(order) - 1 else None
 
 
-_attend = _LikeQuery(attention, "scaled_dot_product_attention", kinds="f")
+_attend = _LikeQuery(attention, "scaled_dot_product_attention", kinds="f", mixes=True)
 _dropout = Primitive(dropout, kinds="f")
-_fused_grads = _LikeQuery(attention_grad, kinds="f", extras=("k_grad", "v_grad"))
+_fused_grads = _LikeQuery(attention_grad, kinds="f", extras=("k_grad", "v_grad"), mixes=True)
+
+
+def _widened(x: Tensor) -> Tensor:
+    return x.to(_dtypes.promote_types(x._dtype, _dtypes.float32))
 
 
 def _weights(q: Tensor, k: Tensor, mask: Tensor | None, how: Scoring) -> Tensor:
@@ -43,6 +47,7 @@ def _dropped(x: Tensor, how: Scoring) -> Tensor:
 def _grads(grad: Tensor, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, how: Scoring) -> tuple[Any, ...]:
     if not LOCAL.state.recording:
         return *_fused_grads(grad, q, k, v, mask, how=how), None
+    grad, q, k, v = map(_widened, (grad, q, k, v))
     weights, weight_grad = _weights(q, k, mask, how), _dropped(grad @ v.mT, how)
     score_grad = weights * (weight_grad - (weight_grad * weights).sum(-1, True)) * how.scale
     return score_grad @ k, score_grad.mT @ q, _dropped(weights, how).mT @ grad, None
@@ -100,12 +105,12 @@ def scaled_dot_product_attention(
             raise RuntimeError(f"{op}: attn_mask must be bool, float32 or {dtype}, got {mask._dtype}")
         _shapes.check_broadcasts_to(op, "attn_mask", mask._shape, (*batch, q[-2], k[-2]))
         mask = additive(~mask, wide) if mask._dtype is _dtypes.bool_ else mask.to(wide)
-    inputs = [x.to(wide) for x in (query, key, value)]
-    inputs = [x if x._shape[:-2] == batch else x.expand(*batch, -1, -1) for x in inputs]
+    inputs = [x if x._shape[:-2] == batch else x.expand(*batch, -1, -1) for x in (query, key, value)]
     how = Scoring(1 / math.sqrt(q[-1] or 1) if scale is None else float(scale), bool(is_causal))
     if 0 < dropout_p < 1:
         how = how._replace(p=float(dropout_p), key=next_key(op, None, query.device))
     if 0 in q + k + v or (mask is not None and mask.requires_grad and LOCAL.state.recording):
+        inputs = list(map(_widened, inputs))
         result = _dropped(_weights(inputs[0], inputs[1], mask, how), how) @ inputs[2]
     else:
         result = _attend(*inputs, mask, how=how)

@@ -79,11 +79,12 @@ class _Move(Node):
         return "ToCopyBackward0"
 
 
-def _moved(input: Tensor, backend: Backend) -> Tensor:
+def _moved(input: Tensor, backend: Backend, non_blocking: bool = False) -> Tensor:
     backend._native_dtype(input._dtype)
     if input._handle_op is not None:
         return SPARSE_ROUTER[0].moved(input, backend)
-    result = wrap(_kernels.from_host(backend, input._to_host().copy()), backend)
+    array = _kernels.transfer(backend, input._read(), source=input._backend, non_blocking=non_blocking)
+    result = wrap(array, backend, input._dense_order())
     if LOCAL.state.recording and input.requires_grad:
         result._node = _Move((input._node,), input._shape, input._dtype, input._backend)
     return result
@@ -121,7 +122,7 @@ def to(
     result, backend = input, input._backend if device is None else for_device(device)
     moves = backend.device is not input.device or (names_backend(device) and backend is not input._backend)
     if moves and input._dtype in backend._native:
-        result, moves = _moved(result, backend), False
+        result, moves = _moved(result, backend, non_blocking or any(flags[:1])), False
     if dtype is not None and dtype is not input._dtype:
         result = _convert(result, dtype=dtype)
     if moves:
@@ -140,7 +141,10 @@ def cpu(input: Tensor) -> Tensor:
 @method()
 def cuda(input: Tensor, device: Any = None, non_blocking: bool = False) -> Tensor:
     """Return ``to("cuda")``."""
-    return to(input, "cuda" if device is None else device)
+    place = _device.device("cuda" if device is None else device)
+    if place.type != "cuda":
+        raise RuntimeError(f"cuda: needs a cuda device, got {device!r}")
+    return to(input, place, non_blocking=non_blocking)
 
 
 @method()
@@ -181,7 +185,7 @@ def copy_(input: Tensor, src: Any, non_blocking: bool = False) -> Tensor:
             raise TypeError(f"copy_: needs a Tensor or a number, got {type(src).__name__}")
         return input.fill_(src)
     _shapes.check_broadcasts_to("copy_", "the source", src._shape, input._shape)
-    return writes.write("copy_", input, src if src.device is input.device else to(src, input))
+    return writes.write("copy_", input, src if src.device is input.device else to(src, input, non_blocking))
 
 
 @method()

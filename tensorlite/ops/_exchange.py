@@ -5,9 +5,10 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
-from .._core.tensor import Tensor
+from .._core.tensor import Tensor, wrap_foreign
 from .._device import CPU, layout
 from ..backends import _dlpack
+from ..backends._selection import for_data, for_device
 from ._conversion import to
 from ._creation import from_numpy
 from ._export import function, method, special
@@ -43,6 +44,10 @@ def __dlpack__(
         raise BufferError("a tensor that requires grad cannot be exported. Use detach().")
     if input.layout is not layout.strided:
         raise BufferError("a sparse tensor cannot be exported. Use to_dense().")
+    if input.is_cuda and dl_device != _dlpack.CPU:
+        shared = input._copy_in_order(None) if copy or min(input._strides(), default=0) < 0 else input
+        for_data(input._backend)
+        return shared._export().__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device)
     if input.device is not CPU:
         if copy is False:
             raise BufferError(f"the backend {input._backend.name!r} does not share its arrays; leave out copy=False")
@@ -58,6 +63,9 @@ def from_dlpack(ext_tensor: Any, *, device: Any = None, copy: bool | None = None
     """Return a tensor that shares the memory of another library's array, or of a DLPack capsule."""
     if isinstance(ext_tensor, Tensor) and not ext_tensor.requires_grad:
         shared = ext_tensor.detach()
+    elif (index := _dlpack.gpu_of(ext_tensor)) is not None:
+        backend = for_device(f"cuda:{index}")
+        shared = wrap_foreign(backend.xp.from_dlpack(ext_tensor), backend)
     elif hasattr(ext_tensor, "__dlpack__") or _dlpack.is_capsule(ext_tensor):
         options = {} if device is None else {"dl_device": _dlpack.CPU, "copy": False if copy is False else None}
         shared = from_numpy(_dlpack.to_array(ext_tensor, **options))

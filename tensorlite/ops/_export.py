@@ -135,7 +135,10 @@ def checked(definition: F, name: str | None = None, takes_out: bool = False) -> 
             if not kwargs:
                 return definition(*args)
             if not UNUSUAL.isdisjoint(kwargs):
-                kwargs = respelled(name, definition, kwargs)
+                given, kwargs = kwargs, respelled(name, definition, kwargs)
+                if given.get("pin_memory") and "pin_memory" not in kwargs:
+                    made = public(*args, **kwargs)
+                    return made.detach().pin_memory().requires_grad_(made.requires_grad)
             if "dtype" in kwargs and type(kwargs["dtype"]) is type:
                 kwargs["dtype"] = _dtypes.BY_PYTHON_TYPE.get(kwargs["dtype"], kwargs["dtype"])
             if takes_out and "out" in kwargs:

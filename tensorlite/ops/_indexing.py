@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from .. import _dtypes, _shapes
 from .._core import writes
-from .._core.tensor import Tensor
+from .._core.tensor import Tensor, wrap
 from .._dispatch import Primitive, as_number
 from .._shapes import Shape
 from ..backends import _host, _kernels
@@ -26,12 +26,20 @@ def bounds(index: Tensor) -> tuple[int, int]:
     return (0, -1) if 0 in index._shape else _kernels.index_bounds(for_data(index._backend), index._read())
 
 
-def _check_bounds(op: str, index: Tensor, dim: int, size: int, error: type[Exception], wraps: bool = False) -> None:
-    low, high = bounds(index)
-    if low < (-size if wraps else 0) or high >= size:
-        raise error(
-            f"{op}: index {high if high >= size else low} is out of bounds for dimension {dim} with size {size}"
-        )
+def within(
+    index: Tensor, low: int, stop: int, complaint: _kernels.Complaint, ignored: int | None = None
+) -> tuple[Tensor, Tensor | None]:
+    """The ``checked_index`` kernel. Only what it returns may be used, since the error may come later."""
+    if 0 in index._shape:
+        return index, None
+    backend, array = for_data(index._backend), index._read()
+    safe, counted = _kernels.checked_index(backend, array, low, stop, ignored, complaint)
+    return index if safe is array else wrap(safe, backend), None if counted is None else wrap(counted, backend)
+
+
+def _bounded(op: str, index: Tensor, dim: int, size: int, error: type[Exception], wraps: bool = False) -> Tensor:
+    message = f"{op}: index {{}} is out of bounds for dimension {dim} with size {size}"
+    return within(index, -size if wraps else 0, size, (error, message))[0]
 
 
 @Primitive.define(kinds="b", widens="")
@@ -144,8 +152,7 @@ def _pick(x: Tensor, index: Any) -> _Picked:
 
 def _integer_indices(item: Tensor, x: Tensor, dim: int) -> tuple[Tensor, ...]:
     if item._dtype is not _dtypes.bool_:
-        _check_bounds("index", item, dim, x._shape[dim], IndexError, wraps=True)
-        return (item,)
+        return (_bounded("index", item, dim, x._shape[dim], IndexError, wraps=True),)
     if item._shape != x._shape[dim : dim + item.ndim]:
         raise IndexError(f"index: the mask's shape {item._shape} must match shape {x._shape} from dimension {dim}")
     return nonzero(item, as_tuple=True)
@@ -222,8 +229,7 @@ def _checked_index(
     if index._dtype not in (_dtypes.int64, _dtypes.int32) and 0 not in index._shape:
         raise RuntimeError(f"{op}: the index must be int64 or int32, got {index._dtype}")
     input, index = (x if x._shape else x.view(1) for x in (input, index.to(_dtypes.int64)))
-    _check_bounds(op, index, dim, input._shape[dim], error, wraps)
-    return input, dim, index
+    return input, dim, _bounded(op, index, dim, input._shape[dim], error, wraps)
 
 
 def along_dim(index: Tensor, dim: int) -> tuple[Tensor, ...]:
@@ -289,7 +295,7 @@ def flat_index(op: str, input: Tensor, index: Tensor) -> tuple[Tensor, tuple[Ten
     """A view of ``input``, and its index for positions that count the elements as if it were flattened."""
     if index._dtype is not _dtypes.int64:
         raise RuntimeError(f"{op}: the index must be int64, got {index._dtype}")
-    _check_bounds(op, index, 0, input.numel(), IndexError, wraps=True)
+    index = _bounded(op, index, 0, input.numel(), IndexError, wraps=True)
     return (input.view(input.numel()), (index,)) if input.is_contiguous() else (input, _unravelled(index, input._shape))
 
 
@@ -326,5 +332,5 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
         raise RuntimeError(
             f"one_hot: needs at least one class, got num_classes={num_classes} and shape {tensor._shape}"
         )
-    _check_bounds("one_hot", tensor, tensor.ndim, count, RuntimeError)
+    tensor = _bounded("one_hot", tensor, tensor.ndim, count, RuntimeError)
     return (tensor.unsqueeze(-1) == arange(count, device=tensor.device)).to(_dtypes.int64)

@@ -7,7 +7,6 @@ from typing import Any
 from .. import _device, _shapes
 from .._core.modes import INFERENCE_COUNTER
 from .._core.tensor import Tensor
-from ..backends import _host
 from ._conversion import format_order
 from ._export import attribute, export, function, method, special
 
@@ -167,4 +166,4 @@ def data_ptr(input: Tensor) -> int:
     """Return the address of the first element."""
     if not input._backend._strided:
         raise RuntimeError(f"data_ptr: the backend {input._backend.name!r} does not tell where its arrays are")
-    return _host.address(input._export())
+    return input._backend._address(input._export())

@@ -9,10 +9,9 @@ from .. import _dtypes, _shapes
 from .._core.tensor import Tensor
 from .._dispatch import Primitive, check_kind
 from ..backends import _kernels
-from ..backends._backend import Array, Backend
 from ._comparison import where
 from ._export import in_float32
-from ._indexing import GATHER, along_dim, bounds
+from ._indexing import GATHER, along_dim, within
 
 
 def chosen_reduction(size_average: bool | None, reduce: bool | None, reduction: str) -> str:
@@ -52,15 +51,8 @@ def checked_labels(op: str, scores: Tensor, target: Tensor, ignore_index: int | 
         raise error(f"{op}: an input of shape {scores._shape} needs a target of shape {wanted}, got {target._shape}")
     if target._dtype not in (_dtypes.int64, _dtypes.uint8):
         raise RuntimeError(f"{op}: class labels must be int64, got {target._dtype}. Use .long().")
-    labels, counted = target if target._dtype is _dtypes.int64 else target.long(), None
-    low, high = bounds(labels)
-    if ignore_index is not None and low <= ignore_index <= high:
-        counted = labels != ignore_index
-        labels = where(counted, labels, 0)
-        low, high = bounds(labels)
-    if low < 0 or high >= classes:
-        raise IndexError(f"{op}: target {low if low < 0 else high} is out of bounds for {classes} classes")
-    return labels, counted
+    complaint = IndexError, f"{op}: target {{}} is out of bounds for {classes} classes"
+    return within(target if target._dtype is _dtypes.int64 else target.long(), 0, classes, complaint, ignore_index)
 
 
 def at_labels(scores: Tensor, labels: Tensor) -> Tensor:
@@ -70,26 +62,8 @@ def at_labels(scores: Tensor, labels: Tensor) -> Tensor:
     return GATHER(scores, index=(others[0], labels, *others[1:]))
 
 
-def _places(backend: Backend, labels: Array, classes: int) -> tuple[Array]:
-    return (backend.xp.arange(0, labels.shape[0] * classes, classes, dtype=labels.dtype) + labels,)
-
-
-@Primitive.define("nll_loss", kinds="f", tensors=("labels",))
-def _label_total(backend: Backend, scores: Array, *, labels: Array, divisor: int) -> Array:
-    """The usual loss in one step: the sum of each row's score at its label, over ``divisor``."""
-    flat = backend.xp.reshape(scores, (-1,))
-    picked = _kernels.gather(backend, flat, index=_places(backend, labels, scores.shape[1]))
-    return _kernels.sum(backend, picked, dims=(0,)) / divisor
-
-
-@Primitive.define("nll_loss_grad", kinds="f", tensors=("labels",))
-def _label_spread(backend: Backend, total: Array, *, labels: Array, divisor: int, shape: _shapes.Shape) -> Array:
-    flat = _kernels.zeros(backend, (math.prod(shape),), total.dtype)
-    return backend.xp.reshape(
-        _kernels.scatter(backend, flat, _places(backend, labels, shape[1]), total / divisor, False), shape
-    )
-
-
+_label_total = Primitive(_kernels.label_total, "nll_loss", kinds="f", tensors=("labels",))
+_label_spread = Primitive(_kernels.label_spread, "nll_loss_grad", kinds="f", tensors=("labels",))
 _label_total.gradients(
     lambda grad, scores_shape, labels, divisor: _label_spread(grad, labels=labels, divisor=divisor, shape=scores_shape)
 )
@@ -105,8 +79,11 @@ def _negative_likelihood(
 ) -> Tensor:
     dim = class_dim(op, log_p, weight)
     labels, counted = checked_labels(op, log_p, target, ignore_index)
-    if log_p.ndim == 2 and weight is counted is None and not smoothing and reduction in ("mean", "sum") and len(labels):
-        return _label_total(log_p, labels=labels, divisor=-len(labels) if reduction == "mean" else -1)
+    if log_p.ndim == 2 and weight is None and not smoothing and reduction in ("mean", "sum") and len(labels):
+        if counted is None:
+            return _label_total(log_p, labels=(labels,), divisor=-len(labels) if reduction == "mean" else -1)
+        total = _label_total(log_p, labels=(labels, counted), divisor=-1)
+        return total / counted.sum() if reduction == "mean" else total
     losses, shares = -at_labels(log_p, labels), counted
     if weight is not None:
         shares = weight.to(log_p._dtype)[labels]

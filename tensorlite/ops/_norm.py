@@ -15,11 +15,32 @@ from ._export import function
 
 Triple = tuple[Tensor, Tensor, Tensor]
 
-_moments = Primitive(_kernels.batch_moments, kinds="f", extras=("variance",))
-_fused_grads = Primitive(_kernels.batch_norm_grad, kinds="f", extras=("weight_grad", "bias_grad"), channels_last=True)
+_fused_grads = Primitive(
+    _kernels.batch_norm_grad, kinds="f", extras=("weight_grad", "bias_grad"), channels_last=True, mixes=True
+)
 
 
-@Primitive.define("native_batch_norm", kinds="f", channels_last=True)
+@Primitive.define(
+    "batch_moments",
+    kinds="f",
+    extras=("mean", "invstd", "new_mean", "new_variance"),
+    mixes=True,
+    kernel="batch_moments",
+)
+def _statistics(backend: Backend, x: Array, old_mean: Array, old_variance: Array, **options: Any) -> tuple[Array, ...]:
+    """Those that are used come as extras, which stay in float32 beside half precision."""
+    mean, variance = _kernels.batch_moments(backend, x)
+    return variance, mean, *_kernels.batch_summary(backend, mean, variance, (old_mean, old_variance), **options)
+
+
+@Primitive.define("batch_moments", kinds="f", extras=("invstd",))
+def _stored_statistics(backend: Backend, mean: Array, variance: Array, *, eps: float) -> tuple[Array, Array]:
+    """The mean is copied, since training may go on before backward."""
+    invstd, *_ = _kernels.batch_summary(backend, mean, variance, (None, None), count=0, momentum=0.0, eps=eps)
+    return _kernels.copy(backend, mean), invstd
+
+
+@Primitive.define("native_batch_norm", kinds="f", channels_last=True, mixes=True, kernel="batch_norm")
 def _normalise(
     backend: Backend, x: Array, weight: Array, bias: Array, mean: Array, invstd: Array, *, training: bool
 ) -> Array:
@@ -30,7 +51,7 @@ def _grads(grad: Tensor, x: Tensor, weight: Tensor | None, mean: Tensor, invstd:
     if not (LOCAL.state.recording and any(each is not None and each.requires_grad for each in (grad, x, weight))):
         return _fused_grads(grad, x, weight, mean, invstd, training=training)
     dims, column = (0, *range(2, x.ndim)), (-1,) + (1,) * (x.ndim - 2)
-    centred, invstd = x - mean.view(column), invstd.view(column)
+    grad, centred, invstd = grad.to(mean._dtype), x - mean.view(column), invstd.view(column)
     if training:  # the saved statistics are constants, so give them back their dependence on x
         centred = centred - centred.mean(dims, True)
         variance = centred.square().mean(dims, True)
@@ -65,7 +86,41 @@ def in_working_precision(op: str, input: Tensor, **vectors: Tensor | None) -> li
 def _running_statistics(op: str, mean: Tensor | None, variance: Tensor | None, eps: float) -> tuple[Tensor, Tensor]:
     if mean is None or variance is None:
         raise RuntimeError(f"{op}: running_mean and running_var must be defined in evaluation mode")
-    return mean.detach().clone(), (variance.detach() + eps).rsqrt()  # training may go on before backward
+    return _stored_statistics(mean, variance, eps=float(eps))
+
+
+def _batch_norm(
+    input: Tensor,
+    weight: Any,
+    bias: Any,
+    running_mean: Any,
+    running_var: Any,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> Triple:
+    op = "batch_norm"
+    weight, bias, old_mean, old_variance = in_working_precision(
+        op, input, weight=weight, bias=bias, running_mean=running_mean, running_var=running_var
+    )
+    if (running_mean is None) != (running_var is None):
+        raise ValueError(f"{op}: running_mean and running_var must be given together")
+    count = input.numel() // max(input._shape[1], 1)
+    if training:
+        options = {"count": count, "momentum": 0.0 if old_mean is None else float(momentum), "eps": float(eps)}
+        _, mean, invstd, new_mean, new_variance = _statistics(input, old_mean, old_variance, **options)
+    else:
+        mean, invstd = _running_statistics(op, old_mean, old_variance, eps)
+    if not count:  # an empty batch has no statistics, and must leave no NaN in the gradients
+        mean, invstd = mean.new_zeros(mean._shape), mean.new_ones(mean._shape)
+    output = _normalise(input, weight, bias, mean, invstd, training=training and count > 0)
+    if training and count and running_mean is not None and running_var is not None:
+        for running in (running_mean, running_var):
+            writes.check_writable(op, running, False)
+        with no_grad():
+            writes.write(op, running_mean, new_mean)
+            writes.write(op, running_var, new_variance)
+    return output, mean, invstd
 
 
 @function(out=False)
@@ -80,30 +135,8 @@ def native_batch_norm(
     eps: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Normalise each channel. Returns the output, and the batch's mean and inverse deviation (empty in evaluation)."""
-    op = "batch_norm"
-    weight, bias, old_mean, old_variance = in_working_precision(
-        op, input, weight=weight, bias=bias, running_mean=running_mean, running_var=running_var
-    )
-    if (running_mean is None) != (running_var is None):
-        raise ValueError(f"{op}: running_mean and running_var must be given together")
-    x = input.float() if input._dtype in _dtypes.HALF_PRECISION else input
-    count = x.numel() // max(x._shape[1], 1)
-    if training:
-        mean, variance = _moments(x)
-        invstd = (variance + eps).rsqrt()
-    else:
-        mean, invstd = _running_statistics(op, old_mean, old_variance, eps)
-    if not count:  # an empty batch has no statistics, and must leave no NaN in the gradients
-        mean, invstd = mean.new_zeros(mean._shape), mean.new_ones(mean._shape)
-    output = _normalise(x, weight, bias, mean, invstd, training=training and count > 0)
-    if training and count and running_mean is not None and running_var is not None:
-        for running in (running_mean, running_var):
-            writes.check_writable(op, running, False)
-        with no_grad():
-            running_mean.copy_(mean * momentum + old_mean * (1 - momentum))
-            running_var.copy_(variance * (momentum * count) / (count - 1) + old_variance * (1 - momentum))
-    saved = (mean, invstd) if training else (mean.new_empty(0), mean.new_empty(0))
-    return output.to(input._dtype), *saved
+    output, mean, invstd = _batch_norm(input, weight, bias, running_mean, running_var, training, momentum, eps)
+    return (output, mean, invstd) if training else (output, mean.new_empty(0), mean.new_empty(0))
 
 
 def batch_norm(
@@ -123,7 +156,7 @@ def batch_norm(
         raise ValueError(f"batch_norm: eps must be positive, got {eps}")
     if input._shape == (0,):
         return input.clone()
-    return native_batch_norm(input, weight, bias, running_mean, running_var, training, momentum, eps)[0]
+    return _batch_norm(input, weight, bias, running_mean, running_var, training, momentum, eps)[0]
 
 
 def batch_norm_grad(

@@ -15,7 +15,7 @@ from ._export import export
 from ._reductions import SUM
 
 
-@Primitive.define("matmul", kinds="uifc")
+@Primitive.define("matmul", kinds="uifc", kernel="matmul")
 def _product(backend: Backend, a: Array, b: Array, *, flip_a: bool, flip_b: bool) -> Array:
     """The flags transpose an operand, which spares the gradients their views."""
     return _kernels.matmul(backend, a.mT if flip_a else a, b.mT if flip_b else b)
@@ -182,7 +182,7 @@ def _flat_rows(x: Array) -> Array:
     return x if x.ndim == 2 else x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
 
 
-_linear = Primitive(_kernels.linear, kinds="uifc")
+_linear = Primitive(_kernels.linear, kinds="uifc", kernel="matmul")
 _linear.gradients(
     lambda grad, weight: _matmul("linear", grad, conjugate(weight)),
     lambda grad, x: _times(_as_rows(grad), _as_rows(conjugate(x)), True),

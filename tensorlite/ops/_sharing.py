@@ -34,7 +34,7 @@ def is_shared(input: Tensor) -> bool:
 @method()
 def share_memory_(input: Tensor) -> Tensor:
     """Move this tensor and its views to memory that child processes share, and return it."""
-    if is_shared(input) or not input.numel():
+    if is_shared(input) or input.is_cuda or not input.numel():
         return input
     from multiprocessing.heap import Arena  # a mapped file that can be sent to another process
 

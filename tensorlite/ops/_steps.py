@@ -1,48 +1,69 @@
-"""Optimizer steps: one kernel call that updates a parameter and its state in place."""
+"""Optimizer steps: one kernel call that updates many parameters and their state in place."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from .. import _dtypes
 from .._core import writes
 from .._core.tensor import Tensor, wrap
+from .._device import CPU
 from ..backends import _host, _kernels
 from ..backends._selection import for_data
 
+Job = Sequence[Any]  # a parameter, each part of its state or None, and its gradient
 
-def _step(kernel: Callable[..., Any], targets: Sequence[Tensor | None], grad: Tensor, **options: Any) -> None:
-    """``targets`` are the parameter and its state. Call this under ``no_grad``."""
-    op, param = kernel.__name__, targets[0]
-    assert param is not None
+
+def _check(op: str, job: Job) -> None:
+    param, grad = job[0], job[-1]
     kind = param._shape, param._dtype, param._backend.device
-    for x in (*targets, grad):
+    for x in job:
         if x is not None and (x._shape, x._dtype, x._backend.device) != kind:
             raise RuntimeError(f"{op}: the gradient and state must be {param._describe()}, but one is {x._describe()}")
         if x is not None and x is not grad:
             writes.check_writable(op, x, False)
-    if grad._handle_op is not None:  # row-sparse, and coalesced
-        options["rows"], grad = grad._indices()[0]._read(), grad._values()
-    if param._dtype.is_complex:  # each part is a parameter of its own
-        for part in ("real", "imag"):
-            _step(kernel, [x if x is None else getattr(x, part) for x in targets], getattr(grad, part), **options)
-        return
-    backend, dtype = for_data(param._backend), _dtypes.promote_types(param._dtype, _dtypes.float32)
-    arrays = [x if x is None else x._read() for x in (*targets, grad)]
-    if dtype is not param._dtype:
-        arrays = [x if x is None else _kernels.cast(backend, x, dtype) for x in arrays]
-    for target, result in zip(targets, _host.QUIET.copy().run(kernel, backend, *arrays, **options)):
-        if target is None:
-            continue
-        if not backend._strided or dtype is not param._dtype:
-            writes.write(op, target, wrap(result, backend))
-            continue
-        if result is not (array := target._read()):  # the checks are done, and a small parameter's step is mostly those
-            array[...] = result
-        writes.count_write(target)
 
 
-sgd_step = functools.partial(_step, _kernels.sgd_step)
-adam_step = functools.partial(_step, _kernels.adam_step)
+def _run(kernel: Callable[..., Any], jobs: list[Job], **options: Any) -> None:
+    backend = for_data(jobs[0][0]._backend)
+    arrays = [[x if x is None else x._read() for x in job] for job in jobs]
+    for job, results in zip(jobs, _host.QUIET.copy().run(_kernels.step_all, backend, arrays, step=kernel, **options)):
+        for target, result in zip(job, results):
+            if target is not None and backend._strided:
+                writes.count_write(target)
+            elif target is not None:
+                writes.write(kernel.__name__, target, wrap(result, backend))
+
+
+def _steps(kernel: Callable[..., Any], jobs: Iterable[Job], **options: Any) -> None:
+    """Call this under ``no_grad``."""
+    alike: dict[Any, list[Job]] = {}
+    for job in jobs:
+        _check(kernel.__name__, job)
+        param, grad = job[0], job[-1]
+        if grad._handle_op is not None:  # row-sparse, and coalesced
+            _run(kernel, [(*job[:-1], grad._values())], rows=grad._indices()[0]._read(), **options)
+        elif param._dtype.is_complex:  # each part is a parameter of its own
+            parts = [[x if x is None else getattr(x, part) for x in job] for part in ("real", "imag")]
+            _steps(kernel, parts, **options)
+        elif param._backend._strided:
+            alike.setdefault((param._backend.device, param._dtype), []).append(job)
+        else:
+            _run(kernel, [job], **options)
+    for batch in alike.values():
+        _run(kernel, batch, **options)
+
+
+sgd_steps = functools.partial(_steps, _kernels.sgd_step)
+adam_steps = functools.partial(_steps, _kernels.adam_step)
+
+
+def advance(count: Any) -> Any:
+    """``count += 1``, which as an op would take longer than the step of a small parameter."""
+    if type(count) is not Tensor or count._plain is None or count._backend.device is not CPU:
+        count += 1
+    else:
+        count._array[...] = count._array.item() + 1
+        writes.count_write(count)
+    return count

@@ -14,9 +14,8 @@ from .._core.tensor import Tensor, wrap
 from .._dtypes import DType
 from .._shapes import Shape
 from ..backends import _host
-from ..backends._kernels import raw
+from ..backends._kernels import raw, views
 from ..backends._selection import for_device
-from ._conversion import clone
 from ._creation import empty, from_numpy, tensor
 from ._exchange import from_dlpack
 from ._export import function, method
@@ -96,7 +95,7 @@ def holding(data: Tensor) -> UntypedStorage:
 
 
 def pointing_at(input: Tensor, array: Any) -> Tensor:
-    """A tensor with no history, for another array on the memory of a CPU tensor."""
+    """A tensor with no history, for another array on the memory of a strided tensor."""
     alias = input.data
     alias._point_at(array)
     return alias
@@ -108,20 +107,21 @@ def own_flat(buffer: Any, dtype: DType) -> Tensor:
 
 
 def placed(flat: Tensor, dtype: DType, shape: Shape, strides: Shape, offset: int) -> Tensor:
-    """A tensor with no history on the memory of a 1-d CPU tensor."""
-    return pointing_at(flat, raw.strided(raw.span(flat._read()), dtype, shape, strides, offset))
+    """A tensor with no history on the memory of a strided vector."""
+    data = views.span(flat._backend, flat._read())
+    return pointing_at(flat, views.view_bytes(flat._backend, data, dtype, shape, strides, offset))
 
 
 def as_flat(flat: Tensor, dtype: DType) -> Tensor:
-    """The memory of a 1-d CPU tensor, read as another dtype."""
+    """The memory of a strided vector, read as another dtype."""
     return placed(flat, dtype, (flat.nbytes // dtype.itemsize,), (1,), 0)
 
 
 @method()
 def untyped_storage(input: Tensor) -> Any:
-    """Return the memory that this CPU tensor shares with its views."""
+    """Return the memory that this tensor shares with its views."""
     input.data_ptr()  # raises for other tensors
-    return holding(pointing_at(input, raw.span(input._ensure_storage().array)))
+    return holding(pointing_at(input, views.span(input._backend, input._ensure_storage().array)))
 
 
 @method()
@@ -211,15 +211,3 @@ def asarray(
 def is_storage(obj: object) -> bool:
     """Return whether ``obj`` is a storage."""
     return isinstance(obj, UntypedStorage)
-
-
-@method()
-def pin_memory(input: Tensor) -> Tensor:
-    """Return a copy. Pinning only speeds up transfers to a GPU, and there is no GPU backend."""
-    return clone(input)
-
-
-@method()
-def is_pinned(input: Tensor) -> bool:
-    """Return False, as there is no GPU backend."""
-    return False

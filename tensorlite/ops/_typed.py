@@ -8,7 +8,7 @@ from .. import _device, _dtypes, _shapes
 from .._core.tensor import Tensor
 from .._dtypes import DType
 from ..backends import _host
-from ..backends._selection import for_data, for_device, get_backend, set_default_backend
+from ..backends._selection import for_data, for_device, get_backend, serving, set_default_backend
 from ._conversion import to
 from ._creation import as_tensor, empty
 from ._export import attribute, function, method, named
@@ -126,20 +126,20 @@ for _kind in ("mps", "xpu", "meta"):
 @function(out=False)
 def set_default_device(device: Any) -> None:
     """Make new tensors on ``device`` from now on, by choosing the backend that serves it. None is the CPU."""
-    if (wanted := for_device("cpu" if device is None else device)).device is not get_backend().device:
+    if (wanted := serving("cpu" if device is None else device)).device is not get_backend().device:
         set_default_backend(wanted)
 
 
 @function(out=False)
 def get_default_device() -> _device.device:
     """Return the device on which new tensors are made."""
-    return get_backend().device
+    return for_device(None).device
 
 
 @function(out=False)
 def set_default_tensor_type(t: Any) -> None:
     """Set the default dtype and the default device to those of a type such as ``DoubleTensor``."""
     wanted = _tensor_type("set_default_tensor_type", t)
-    device = for_device("cuda" if wanted.is_cuda else "cpu").device
+    device = serving("cuda" if wanted.is_cuda else "cpu").device
     _dtypes.set_default_dtype(wanted.dtype)
     set_default_device(device)

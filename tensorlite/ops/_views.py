@@ -11,6 +11,7 @@ from .. import _shapes
 from .._core import writes
 from .._core.modes import LOCAL
 from .._core.tensor import Tensor
+from .._device import CPU
 from .._dispatch import ViewPrimitive, check_kind
 from .._dtypes import DType
 from .._shapes import Ints, Shape, Size
@@ -48,7 +49,7 @@ SLICE.gradients(_padded_with_zeros)
 
 def _broadcast(backend: Any, x: Any, shape: Shape) -> Any:
     expanded = backend.xp.broadcast_to(x, shape)
-    if backend._strided and x.flags.writeable:  # NumPy forbids all writes; we refuse only those that collide
+    if backend.device is CPU and x.flags.writeable:  # NumPy forbids all writes; we refuse only those that collide
         expanded.flags.writeable = True
     return expanded
 

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from .._core.tensor import Tensor
-from ..ops._steps import adam_step
+from ..ops._steps import Job, adam_steps, advance
 from ._sparse import stored_part, zero_state
 from .optimizer import Group, Optimizer, ParamsT, _scalar, _settings
 
@@ -42,29 +42,32 @@ class Adam(Optimizer):
             state["max_exp_avg_sq"] = zero_state(param)
         return state
 
-    def _update(self, param: Tensor, grad: Tensor, group: Group) -> None:
-        self._move(param, grad, self._state_of(param, group), group)
+    def _update_all(self, dense: list[tuple[Tensor, Tensor]], group: Group) -> None:
+        self._move([(param, grad, self._state_of(param, group)) for param, grad in dense], group)
 
     def _update_sparse(self, param: Tensor, grad: Tensor, group: Group) -> None:
         with stored_part(param, grad, self._state_of(param, group), takes_rows=True) as parts:
-            self._move(*parts, group)
+            self._move([parts], group)
 
-    def _move(self, param: Tensor, grad: Tensor, state: dict[str, Any], group: Group) -> None:
-        count = float(state["step"]) + 1
+    def _move(self, parts: list[tuple[Tensor, Tensor, dict[str, Any]]], group: Group) -> None:
+        by_count: dict[float, list[Job]] = {}
+        for param, grad, state in parts:
+            state["step"], peak = advance(state["step"]), state["max_exp_avg_sq"] if group["amsgrad"] else None
+            job = param, state["exp_avg"], state["exp_avg_sq"], peak, grad
+            by_count.setdefault(float(state["step"]), []).append(job)
         lr, decay, beta1, beta2 = map(float, (group["lr"], group["weight_decay"], *group["betas"]))
         decoupled = group["decoupled_weight_decay"]
-        adam_step(
-            (param, state["exp_avg"], state["exp_avg_sq"], state["max_exp_avg_sq"] if group["amsgrad"] else None),
-            grad,
-            step_size=lr / (1 - beta1**count),
-            square_correction=math.sqrt(1 - beta2**count),
-            beta1=beta1,
-            beta2=beta2,
-            eps=float(group["eps"]),
-            weight_decay=0.0 if decoupled else decay,
-            shrink=1 - lr * decay if decoupled else 1.0,
-        )
-        state["step"] += 1
+        for count, jobs in sorted(by_count.items()):
+            adam_steps(
+                jobs,
+                step_size=lr / (1 - beta1**count),
+                square_correction=math.sqrt(1 - beta2**count),
+                beta1=beta1,
+                beta2=beta2,
+                eps=float(group["eps"]),
+                weight_decay=0.0 if decoupled else decay,
+                shrink=1 - lr * decay if decoupled else 1.0,
+            )
 
 
 class AdamW(Adam):
@@ -111,7 +114,7 @@ class SparseAdam(Optimizer):
         state["step"] += 1
         size = float(group["lr"]) * math.sqrt(1 - beta2 ** int(state["step"])) / (1 - beta1 ** int(state["step"]))
         with stored_part(param, grad, state, takes_rows=True) as (rows, slopes, moments):
-            adam_step(
-                (rows, moments["exp_avg"], moments["exp_avg_sq"], None), slopes, step_size=size, square_correction=1.0,
-                beta1=beta1, beta2=beta2, eps=float(group["eps"]), weight_decay=0.0, shrink=1.0,
+            adam_steps(
+                [(rows, moments["exp_avg"], moments["exp_avg_sq"], None, slopes)], step_size=size, beta1=beta1,
+                beta2=beta2, square_correction=1.0, eps=float(group["eps"]), weight_decay=0.0, shrink=1.0,
             )  # fmt: skip

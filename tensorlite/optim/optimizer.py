@@ -135,11 +135,20 @@ class Optimizer:
             loss = None if closure is None else closure()
         with no_grad():
             for group in self.param_groups:
+                dense = []
                 for param in group["params"]:
                     if (grad := param._grad) is not None:
-                        update = self._update if grad._handle_op is None else self._update_sparse
-                        update(param, -grad if group.get("maximize") else grad, group)
+                        grad = -grad if group.get("maximize") else grad
+                        if grad._handle_op is None:
+                            dense.append((param, grad))
+                        else:
+                            self._update_sparse(param, grad, group)
+                self._update_all(dense, group)
         return loss
+
+    def _update_all(self, dense: list[tuple[Tensor, Tensor]], group: Group) -> None:
+        for param, grad in dense:
+            self._update(param, grad, group)
 
     def _update_sparse(self, param: Tensor, grad: Tensor, group: Group) -> None:
         raise RuntimeError(

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from .._core.tensor import Tensor
-from ..ops._steps import sgd_step
+from ..ops._steps import Job, sgd_steps
 from ._sparse import stored_part, zero_state
 from .optimizer import Group, Optimizer, ParamsT, _settings
 
@@ -33,9 +31,13 @@ class SGD(Optimizer):
         if nesterov and (not momentum or dampening):
             raise ValueError("SGD: Nesterov momentum requires a momentum and zero dampening")
 
-    def _update(self, param: Tensor, grad: Tensor, group: Group) -> None:
-        first = self._prepare(param, group)
-        self._move(param, grad, self.state[param] if group["momentum"] else {}, group, first)
+    def _update_all(self, dense: list[tuple[Tensor, Tensor]], group: Group) -> None:
+        jobs: dict[bool, list[Job]] = {True: [], False: []}
+        for param, grad in dense:
+            first = self._prepare(param, group)
+            jobs[first].append((param, self.state[param]["momentum_buffer"] if group["momentum"] else None, grad))
+        for first in filter(jobs.get, jobs):
+            self._move(jobs[first], group, first)
 
     def _update_sparse(self, param: Tensor, grad: Tensor, group: Group) -> None:
         if group["momentum"] and not group["weight_decay"] and param._handle_op is None:
@@ -47,8 +49,8 @@ class SGD(Optimizer):
             param.add_(grad.add(velocity, alpha=momentum) if group["nesterov"] else velocity, alpha=-float(group["lr"]))
             return
         first = self._prepare(param, group)
-        with stored_part(param, grad, self.state[param] if group["momentum"] else {}) as parts:
-            self._move(*parts, group, first)
+        with stored_part(param, grad, self.state[param] if group["momentum"] else {}) as (rows, slopes, state):
+            self._move([(rows, state.get("momentum_buffer"), slopes)], group, first)
 
     def _prepare(self, param: Tensor, group: Group) -> bool:
         """Make sure of a dense velocity if one is needed, and return whether it is new."""
@@ -59,10 +61,9 @@ class SGD(Optimizer):
             self.state[param]["momentum_buffer"] = zero_state(param) if velocity is None else velocity.to_dense()
         return velocity is None
 
-    def _move(self, param: Tensor, grad: Tensor, state: dict[str, Any], group: Group, first: bool) -> None:
-        sgd_step(
-            (param, state.get("momentum_buffer")),
-            grad,
+    def _move(self, jobs: list[Job], group: Group, first: bool) -> None:
+        sgd_steps(
+            jobs,
             lr=float(group["lr"]),
             momentum=float(group["momentum"]),
             dampening=0.0 if first else float(group["dampening"]),  # the first velocity is the undamped gradient

@@ -14,8 +14,8 @@ from typing import Any
 from .. import _device, _dtypes, _shapes
 from .._core.storage import Storage
 from .._core.tensor import Tensor
-from ..backends import _host, _kernels
-from ..backends._kernels import raw
+from ..backends import _kernels
+from ..backends._kernels import raw, views
 from ..nn import Module, Parameter
 from ..ops._conversion import user_attributes
 from ..ops._storage import UntypedStorage
@@ -114,15 +114,18 @@ class _AsPyTorch(pickle._Pickler):
         kept = x.detach()._copy_in_order(None) if flipped else x
         record, (strides, offset) = self.record_of(kept), kept._geometry()
         if kept._backend._strided:
-            offset = (_host.address(kept._read()) - _host.address(record.data)) // x.dtype.itemsize
+            start, address = views.span(x._backend, kept._ensure_storage().array), x._backend._address
+            offset = (address(kept._read()) - address(start)) // x.dtype.itemsize
         args = record, offset if x.numel() else 0, x._shape, strides, x.requires_grad, _no_hooks()
         return (_objects.tensor_v2, args) if record.dtype is x.dtype else (_objects.tensor_v3, (*args, x.dtype))
 
     def record_of(self, x: Tensor) -> Record:
         storage = x._ensure_storage()
         if storage not in self.records:
-            root = _kernels.to_host(x._backend, storage.array)
-            data = raw.span(root if x._backend._strided or root.flags.c_contiguous else root.copy())
+            root = _kernels.to_host(
+                x._backend, views.span(x._backend, storage.array) if x._backend._strided else storage.array
+            )
+            data = raw.span(root if root.flags.c_contiguous else root.copy())
             typed = x.dtype in _objects.STORAGE_TYPES and len(data) % x.dtype.itemsize == 0
             location = str(x.device) if x.is_cuda else "cpu"
             self.records[storage] = Record(str(len(self.records)), data, x.dtype if typed else _dtypes.uint8, location)

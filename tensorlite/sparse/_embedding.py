@@ -15,7 +15,7 @@ from .._shapes import Shape
 from ..backends import _kernels
 from ..backends._backend import Array, Backend
 from ..ops._arithmetic import conjugate
-from ..ops._indexing import bounds
+from ..ops._indexing import within
 from ._multiply import merged_values, sampled, spmm
 from ._pattern import Pattern, take
 from ._tensor import build
@@ -40,6 +40,11 @@ def _look_up_grad(
     grad: Tensor, weight_shape: Shape, rows: Tensor, padding_idx: int | None, by_frequency: bool, sparse: bool
 ) -> Tensor:
     rows, grad = rows.reshape(-1), grad.reshape(rows.numel(), weight_shape[1])
+    if not sparse:
+        table = writes.write("embedding", grad.new_zeros(weight_shape), grad, (rows,), True)
+        if padding_idx is not None and len(table):
+            table[padding_idx] = 0
+        return table / _counts(rows, len(table)).clamp(min=1).unsqueeze(1) if by_frequency else table
     if padding_idx is not None:
         kept = rows != padding_idx
         rows, grad = rows[kept], grad[kept]
@@ -90,11 +95,8 @@ def padding_row(op: str, padding_idx: int | None, size: int) -> int | None:
 
 
 def _checked_rows(op: str, input: Tensor, weight: Tensor, error: type[Exception]) -> Tensor:
-    rows = _integers(op, "indices", input)
-    low, high = bounds(rows)
-    if low < 0 or high >= weight._shape[0]:
-        raise error(f"{op}: index out of range: got {low if low < 0 else high} for a table of {weight._shape[0]} rows")
-    return rows
+    message = f"{op}: index out of range: got {{}} for a table of {weight._shape[0]} rows"
+    return within(_integers(op, "indices", input), 0, weight._shape[0], (error, message))[0]
 
 
 def _limit_norms(weight: Tensor, rows: Tensor, max_norm: float, norm_type: float) -> None:

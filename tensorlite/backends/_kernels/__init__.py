@@ -1,5 +1,6 @@
 """The named kernels, each with a portable definition in array API calls alone."""
 
+from .checks import Complaint, checked_index, require
 from .conv import Window, conv, conv_input_grad, conv_weight_grad
 from .elementwise import (
     add,
@@ -15,9 +16,19 @@ from .elementwise import (
 )
 from .fourier import fft
 from .indexing import gather, index_bounds, replace_strided, scatter
-from .memory import assign, cast, clone, copy, empty, from_host, full, make_complex, scalar, to_host, zeros
-from .norm import batch_moments, batch_norm, batch_norm_grad, log_softmax, log_softmax_grad, softmax, softmax_grad
-from .optim import adam_step, sgd_step
+from .losses import label_spread, label_total
+from .memory import assign, cast, clone, copy, empty, from_host, full, make_complex, scalar, to_host, transfer, zeros
+from .norm import (
+    batch_moments,
+    batch_norm,
+    batch_norm_grad,
+    batch_summary,
+    log_softmax,
+    log_softmax_grad,
+    softmax,
+    softmax_grad,
+)
+from .optim import adam_step, sgd_step, step_all
 from .pooling import Spans, max_pool, max_pool_grad, sum_pool
 from .products import linear, matmul
 from .random import Key, dropout, integers, normal, permutation, uniform

@@ -101,7 +101,7 @@ def _pieces(
         return conv_scratch(backend, shape[1], filters, padded, window, groups, dtype)
 
     everything = slice(None)
-    if (images := backend.conv_workspace // needed(rows)) > 0:
+    if (images := backend.conv_workspace // each if (each := needed(rows)) else batch) > 0:
         for first in range(0, batch, images):
             some = slice(first, min(first + images, batch))
             yield (some, everything, slice(0, height), ...), (some, ...), window

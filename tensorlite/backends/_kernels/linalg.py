@@ -17,6 +17,7 @@ from ..._shapes import Shape
 from .._backend import Array, Backend, kernel
 from . import memory
 from .elementwise import conj
+from .products import matmul
 
 _BREAKDOWN = (ValueError, RuntimeError)  # libraries report one with either of these, or with NaN
 _INFO = ((), np.int32)
@@ -99,7 +100,7 @@ def solve_triangular(backend: Backend, a: Array, b: Array, *, upper: bool, unit:
     # Many small systems are solved all at once: one half of the unknowns, and then the other.
     first, second = (slice(0, size // 2), slice(size // 2, size))[:: -1 if upper else 1]
     known = solve_triangular(backend, a[..., first, first], b[..., first, :], upper=upper, unit=unit)
-    left = b[..., second, :] - a[..., second, first] @ known
+    left = b[..., second, :] - matmul(backend, a[..., second, first], known)
     rest = solve_triangular(backend, a[..., second, second], left, upper=upper, unit=unit)
     return xp.concat([rest, known] if upper else [known, rest], axis=-2)
 

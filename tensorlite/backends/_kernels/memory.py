@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ... import _dtypes
+from ..._device import CPU
 from ..._shapes import Order, Shape, inverse, memory_order
 from .. import _dlpack, _host
 from .._backend import Array, Backend, kernel
@@ -16,7 +17,7 @@ from .._backend import Array, Backend, kernel
 @kernel
 def from_host(backend: Backend, array: np.ndarray) -> Array:
     """Take over a NumPy array that nothing else will write."""
-    if backend._strided:
+    if backend.device is CPU:
         return array
     if _host.DTYPE_OF[array.dtype] is _dtypes.bfloat16:  # few libraries read NumPy's
         return cast(backend, from_host(backend, array.astype(np.float32)), _dtypes.bfloat16)
@@ -28,9 +29,17 @@ def from_host(backend: Backend, array: np.ndarray) -> Array:
 @kernel
 def to_host(backend: Backend, x: Array) -> np.ndarray:
     """Return the values as a NumPy array, which may share memory with ``x``."""
-    return x if backend._strided else _dlpack.to_array(x)
+    return x if backend.device is CPU else _dlpack.to_array(x)
 
 
+@kernel
+def transfer(backend: Backend, x: Array, *, source: Backend, non_blocking: bool) -> Array:
+    """A copy of an array of the backend ``source``. If ``non_blocking``, ``x`` may still be read after the call."""
+    host = to_host(source, x)
+    return from_host(backend, host if source._strided and source.device is not CPU else host.copy())
+
+
+@kernel
 def scalar(backend: Backend, value: _dtypes.Number, dtype: _dtypes.dtype) -> Array:
     """A number as a 0-d array. An integer that does not fit wraps round, as it would in the arithmetic."""
     if dtype._category == 1:
@@ -97,7 +106,13 @@ def cast(backend: Backend, x: Array, dtype: _dtypes.dtype) -> Array:
         return x
     if backend._dtype_of[x.dtype].is_complex and not dtype.is_complex:
         x = x != 0 if dtype is _dtypes.bool_ else xp.real(x)
-    return xp.astype(xp.asarray(x), native)
+    return convert(backend, x, native)
+
+
+@kernel
+def convert(backend: Backend, x: Array, dtype: Any) -> Array:
+    """A copy in another of the namespace's dtypes."""
+    return backend.xp.astype(backend.xp.asarray(x), dtype)
 
 
 @kernel

@@ -57,6 +57,18 @@ def batch_moments(backend: Backend, x: Array) -> tuple[Array, Array]:
 
 
 @kernel
+def batch_summary(
+    backend: Backend, mean: Array, variance: Array, old: tuple[Array, ...], *, count: int, momentum: float, eps: float
+) -> tuple[Array, ...]:
+    """The inverse deviation, and what becomes of the ``old`` running mean and variance: both None, or neither."""
+    invstd, (old_mean, old_variance) = backend.xp.reciprocal(backend.xp.sqrt(variance + eps)), old
+    if old_mean is None:
+        return invstd, None, None
+    unbiased = variance * (momentum * count) / (count - 1)
+    return invstd, mean * momentum + old_mean * (1 - momentum), unbiased + old_variance * (1 - momentum)
+
+
+@kernel
 def batch_norm(backend: Backend, x: Array, mean: Array, scale: Array, bias: Array | None) -> Array:
     """``(x - mean) * scale + bias``, with one value of each for a channel."""
     result = (x - _per_channel(backend, mean, x)) * _per_channel(backend, scale, x)

@@ -2,8 +2,27 @@
 
 from __future__ import annotations
 
-from .._backend import Array, Backend, kernel
+from typing import Any
+
+from ... import _dtypes
+from .._backend import Array, Backend, Kernel, kernel
 from .indexing import gather, scatter
+from .memory import cast
+
+
+@kernel
+def step_all(backend: Backend, jobs: list[list[Array]], *, step: Kernel, **options: Any) -> list[list[Array]]:
+    """Run ``step`` on the arrays of each job in turn, which all have one dtype. Strided arrays are written."""
+    dtype = backend._dtype_of[jobs[0][0].dtype]
+    narrow, updated = dtype in _dtypes.HALF_PRECISION, []
+    for arrays in jobs:
+        wide = [x if x is None else cast(backend, x, _dtypes.float32) for x in arrays] if narrow else arrays
+        results = step(backend, *wide, **options)
+        for array, result in zip(arrays, results) if backend._strided else ():
+            if result is not array:
+                array[...] = result
+        updated.append(arrays[:-1] if backend._strided else results)
+    return updated
 
 
 @kernel

@@ -25,13 +25,17 @@ def span(array: np.ndarray) -> np.ndarray:
     return np.lib.stride_tricks.as_strided(lowest.reshape(1).view(np.uint8), (high - low,), (1,))
 
 
+def check_reach(room: int, itemsize: int, shape: Shape, strides: Shape, offset: int) -> None:
+    if offset < 0 or (offset + sum((n - 1) * max(step, 0) for n, step in zip(shape, strides)) + 1) * itemsize > room:
+        raise ValueError(f"shape {shape} with strides {strides} and offset {offset} needs over {room} bytes")
+
+
 def strided(buffer: Any, dtype: DType, shape: Shape, strides: Shape, offset: int = 0) -> np.ndarray:
     """A view of a buffer, with strides and offset in elements. Raises ValueError if it reaches outside."""
     if 0 in shape:
         return np.empty(shape, NATIVE_DTYPES[dtype])
     size = dtype.itemsize
-    if offset < 0 or (offset + sum((n - 1) * max(step, 0) for n, step in zip(shape, strides)) + 1) * size > len(buffer):
-        raise ValueError(f"shape {shape} with strides {strides} and offset {offset} needs over {len(buffer)} bytes")
+    check_reach(len(buffer), size, shape, strides, offset)
     return np.ndarray(shape, NATIVE_DTYPES[dtype], buffer, offset * size, tuple(step * size for step in strides))
 
 

@@ -67,6 +67,44 @@ def _packed(backend: Backend, by_step: list[tuple[Any, ...]], backwards: bool) -
 
 
 @kernel
+def lstm_cell(backend: Backend, from_input: Array, from_state: Array, c: Array) -> tuple[Array, Array, Array]:
+    """One step's output, gates and next ``c``."""
+    i, f, g, o = _columns(from_input + from_state, 4)
+    i, f, g, o = sigmoid(backend, i), sigmoid(backend, f), tanh(backend, g), sigmoid(backend, o)
+    c = f * c + i * g
+    return o * tanh(backend, c), backend.xp.concat([i, f, g, o], axis=1), c
+
+
+@kernel
+def lstm_cell_grad(backend: Backend, grad: Array, c_grad: Array, gates: Array, c: Array) -> tuple[Array, Array]:
+    """The gradients of the products and of the ``c`` that the step started from."""
+    i, f, g, o = _columns(gates, 4)
+    squashed = tanh(backend, f * c + i * g)
+    cell = c_grad + tanh_grad(backend, grad * o, squashed)
+    parts = [sigmoid_grad(backend, cell * g, i), sigmoid_grad(backend, cell * c, f)]
+    parts += [tanh_grad(backend, cell * i, g), sigmoid_grad(backend, grad * squashed, o)]
+    return backend.xp.concat(parts, axis=1), cell * f
+
+
+@kernel
+def gru_cell(backend: Backend, from_input: Array, from_state: Array, h: Array) -> tuple[Array, Array, Array]:
+    """One step's output, gates and memory."""
+    (r, z, n), (state_r, state_z, memory) = _columns(from_input, 3), _columns(from_state, 3)
+    r, z = sigmoid(backend, r + state_r), sigmoid(backend, z + state_z)
+    n = tanh(backend, n + r * memory)
+    return n + z * (h - n), backend.xp.concat([r, z, n], axis=1), memory
+
+
+@kernel
+def gru_cell_grad(backend: Backend, grad: Array, gates: Array, h: Array, memory: Array) -> tuple[Array, Array, Array]:
+    """The gradients of the two products, and the part of that of ``h`` which goes through neither."""
+    xp, (r, z, n) = backend.xp, _columns(gates, 3)
+    new = tanh_grad(backend, grad * (1.0 - z), n)
+    parts = [sigmoid_grad(backend, new * memory, r), sigmoid_grad(backend, grad * (h - n), z)]
+    return xp.concat([*parts, new], axis=1), xp.concat([*parts, new * r], axis=1), grad * z
+
+
+@kernel
 def recurrent(
     backend: Backend,
     x: Array,
@@ -87,16 +125,10 @@ def recurrent(
         previous, memory = hs.first(count), None
         from_input, from_state = inputs[rows, :], matmul(backend, previous, w_hh.mT, b_hh)
         if how.mode == "LSTM":
-            i, f, g, o = _columns(from_input + from_state, 4)
-            i, f, g, o = sigmoid(backend, i), sigmoid(backend, f), tanh(backend, g), sigmoid(backend, o)
-            gates, memory = xp.concat([i, f, g, o], axis=1), cs.first(count)
-            cs.running = f * memory + i * g
-            output = o * tanh(backend, cs.running)
+            memory = cs.first(count)
+            output, gates, cs.running = lstm_cell(backend, from_input, from_state, memory)
         elif how.mode == "GRU":
-            (r, z, n), (state_r, state_z, memory) = _columns(from_input, 3), _columns(from_state, 3)
-            r, z = sigmoid(backend, r + state_r), sigmoid(backend, z + state_z)
-            n = tanh(backend, n + r * memory)
-            gates, output = xp.concat([r, z, n], axis=1), n + z * (previous - n)
+            output, gates, memory = gru_cell(backend, from_input, from_state, previous)
         else:
             gates = output = (tanh if how.mode == "RNN_TANH" else relu)(backend, from_input + from_state)
         hs.running = output
@@ -128,20 +160,15 @@ def recurrent_grad(
         count = rows.stop - rows.start
         total, to_state = grad[rows, :] + h_grads.first(count), None
         if how.mode == "LSTM":
-            i, f, g, o = _columns(gates[rows, :], 4)
-            squashed = tanh(backend, f * memory[rows, :] + i * g)
-            cell = c_grads.first(count) + tanh_grad(backend, total * o, squashed)
-            parts = [sigmoid_grad(backend, cell * g, i), sigmoid_grad(backend, cell * memory[rows, :], f)]
-            parts += [tanh_grad(backend, cell * i, g), sigmoid_grad(backend, total * squashed, o)]
-            to_input, c_grads.running = xp.concat(parts, axis=1), cell * f
+            to_input, c_grads.running = lstm_cell_grad(
+                backend, total, c_grads.first(count), gates[rows, :], memory[rows, :]
+            )
             earlier = matmul(backend, to_input, w_hh)
         elif how.mode == "GRU":
-            r, z, n = _columns(gates[rows, :], 3)
-            new = tanh_grad(backend, total * (1.0 - z), n)
-            parts = [sigmoid_grad(backend, new * memory[rows, :], r)]
-            parts += [sigmoid_grad(backend, total * (previous[rows, :] - n), z)]
-            to_input, to_state = xp.concat([*parts, new], axis=1), xp.concat([*parts, new * r], axis=1)
-            earlier = matmul(backend, to_state, w_hh) + total * z
+            to_input, to_state, direct = gru_cell_grad(
+                backend, total, gates[rows, :], previous[rows, :], memory[rows, :]
+            )
+            earlier = matmul(backend, to_state, w_hh) + direct
         else:
             to_input = (tanh_grad if how.mode == "RNN_TANH" else relu_grad)(backend, total, gates[rows, :])
             earlier = matmul(backend, to_input, w_hh)

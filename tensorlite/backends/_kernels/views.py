@@ -10,6 +10,7 @@ from ... import _dtypes
 from ..._shapes import Shape, dense_strides
 from .. import _host
 from .._backend import Array, Backend, kernel
+from . import raw
 from .memory import from_host, to_host
 
 Moves = tuple[Shape, ...]  # for each dimension of a view, how far one step along it goes in each of its source's
@@ -38,8 +39,8 @@ def strides_after(moves: Moves, strides: Shape) -> Shape:
 def restride(backend: Backend, x: Array, *, shape: Shape, moves: Moves) -> Array:
     """The view that starts at the first element of ``x`` and follows ``moves``, which stay inside ``x``."""
     if backend._strided:
-        raw = x.view(f"V{x.itemsize}")  # as_strided forgets bfloat16
-        return np.lib.stride_tricks.as_strided(raw, shape, strides_after(moves, x.strides)).view(x.dtype)
+        cells = x.view(f"V{x.itemsize}")  # as_strided forgets bfloat16
+        return np.lib.stride_tricks.as_strided(cells, shape, strides_after(moves, x.strides)).view(x.dtype)
     xp, positions = backend.xp, _host.offsets(shape, strides_after(moves, dense_strides(x.shape)))
     return xp.reshape(xp.take(xp.reshape(x, (-1,)), from_host(backend, positions)), shape)
 
@@ -52,3 +53,15 @@ def reinterpret(backend: Backend, x: Array, *, dtype: _dtypes.dtype) -> Array:
         host = np.ascontiguousarray(host)  # a gradient, which is only read, need not be laid out like its tensor
     viewed = host.view(_host.NATIVE_DTYPES[dtype])
     return viewed if backend._strided else from_host(backend, viewed.copy())
+
+
+@kernel
+def span(backend: Backend, x: Array) -> Array:
+    """The bytes from the lowest address of a strided array to its highest, gaps included."""
+    return raw.span(x)
+
+
+@kernel
+def view_bytes(backend: Backend, data: Array, dtype: _dtypes.dtype, shape: Shape, strides: Shape, offset: int) -> Array:
+    """A view of a ``span``, with strides and offset in elements. Raises ValueError if it reaches outside."""
+    return raw.strided(data, dtype, shape, strides, offset)

@@ -10,6 +10,7 @@ from ..._api import where
 from ..._core.tensor import Tensor
 from ..._dispatch import Pointwise, check_kind
 from ...backends._backend import Array, Backend
+from ...backends._kernels import require
 from ...ops import _losses
 from ...ops._export import checked
 from ...ops._losses import chosen_reduction, reduced
@@ -121,8 +122,8 @@ def _check_binary(op: str, input: Tensor, target: Tensor, *weights: Tensor | Non
 def _binary_cross_entropy(backend: Backend, p: Array, target: Array) -> Array:
     xp = backend.xp
     for name, x in (("input", p), ("target", target)):
-        if not xp.all((x >= 0) & (x <= 1)):
-            raise RuntimeError(f"binary_cross_entropy: all elements of {name} should be between 0 and 1")
+        complaint = RuntimeError, f"binary_cross_entropy: all elements of {name} should be between 0 and 1"
+        require(backend, (x >= 0) & (x <= 1), complaint)
     return (target - 1.0) * xp.maximum(xp.log1p(-p), -100.0) - target * xp.maximum(xp.log(p), -100.0)
 
 

@@ -39,8 +39,8 @@ def clip_grads_with_norm_(
     parameters: Tensors, max_norm: float, total_norm: Tensor, foreach: bool | None = None
 ) -> None:
     """Scale the gradients by ``max_norm / total_norm``, if that is below one."""
-    factor = float(max_norm) / (total_norm + 1e-6)
-    if not factor >= 1:  # NaN too
+    factor = (float(max_norm) / (total_norm + 1e-6)).clamp(max=1)
+    if not (factor.is_cpu and factor == 1):  # elsewhere, looking would wait for the device
         for grad in _gradients(parameters):
             grad._stored_values().mul_(factor.to(grad.device))
 

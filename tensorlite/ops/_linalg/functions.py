@@ -12,6 +12,7 @@ from typing import Any
 from ... import _dtypes, _shapes
 from ..._core.tensor import Tensor
 from ..._dispatch import Operand, Primitive, check_kind
+from ...backends import _kernels
 from ...backends._backend import Array, Backend
 from ...backends._kernels import linalg as kernels
 from ...backends._kernels.elementwise import conj
@@ -97,7 +98,7 @@ def _pinv(backend: Backend, a: Array, *, atol: Array, rtol: Array, hermitian: bo
     xp = backend.xp
     u, s, vh = kernels.svd(backend, kernels.mirrored(backend, a) if hermitian else a, full=False)
     kept = s > xp.maximum(atol, rtol * s[..., : min(1, s.shape[-1])])
-    return conj(backend, ((u * xp.where(kept, 1 / s, 0.0)[..., None, :]) @ vh).mT), s, kept
+    return conj(backend, _kernels.matmul(backend, u * xp.where(kept, 1 / s, 0.0)[..., None, :], vh).mT), s, kept
 
 
 def _pinv_gradient(grad: Tensor, a: Tensor, result: Tensor) -> Tensor:

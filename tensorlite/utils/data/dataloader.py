@@ -10,6 +10,8 @@ from typing import Any, Generic, TypeVar
 
 from ..._api import randint
 from ..._core.generator import Generator
+from ...backends import _cupy
+from .._nested import mapped
 from ._utils.collate import default_collate, default_convert
 from ._workers import Exhausted, Failure, Workers, get_worker_info
 from .dataset import Dataset, IterableDataset, _fetch, _rows
@@ -39,7 +41,7 @@ class DataLoader(Generic[_T]):
         batch_sampler: The lists of indices, in place of ``batch_size``, ``shuffle``, ``sampler`` and ``drop_last``.
         num_workers: Processes that make batches. Each seeds tensorlite, ``random`` and NumPy differently.
         collate_fn: Makes a batch of a list of samples.
-        pin_memory: A hint for transfers to a GPU, as is ``pin_memory_device``.
+        pin_memory: If there is a GPU, put batches in pinned memory. ``pin_memory_device`` is only a hint.
         drop_last: Whether to drop a last batch that is short.
         timeout: The most seconds to wait for a worker's batch; 0 is no limit.
         worker_init_fn: Called with its number in each worker, after seeding.
@@ -175,7 +177,14 @@ class _Epoch:
     def __next__(self) -> Any:
         if (batch := self.fetcher.fetch(next(self.indices))) is Exhausted:
             raise StopIteration
-        return batch
+        return self.delivered(batch)
+
+    def delivered(self, batch: Any) -> Any:
+        return mapped(_pinned, batch) if self.loader.pin_memory and _cupy.devices() else batch
+
+
+def _pinned(value: Any) -> Any:
+    return value.pin_memory() if hasattr(value, "pin_memory") else value
 
 
 class _WorkerEpoch(_Epoch):
@@ -223,4 +232,4 @@ class _WorkerEpoch(_Epoch):
             self.workers.stop()
         if batch is Exhausted:
             raise StopIteration
-        return batch
+        return self.delivered(batch)
