@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs bench stubs
+.PHONY: demo test test-cuda-offline lint docs bench stubs
 
 demo: .venv/installed-demo
 	$(BIN)/python -m tensorlite demo $(ARGS)
 
 test: .venv/installed-test
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 $(ARGS)
+
+test-cuda-offline: .venv/installed-test-cuda-offline
+	PYTHONPATH=tests/gpu $(BIN)/python -m pytest -q -n auto --maxprocesses 4 -p stand_in $(or $(ARGS),tests/gpu)
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check .

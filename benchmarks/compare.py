@@ -15,7 +15,7 @@ from itertools import pairwise
 from pathlib import Path
 from statistics import geometric_mean, median
 
-SUITES = ["headline", "varied", "kernels"]
+SUITES = ["headline", "varied", "kernels", "gpu"]
 Figures = dict[str, list[float]]  # for each contender, milliseconds a step and peak megabytes
 
 
@@ -92,26 +92,33 @@ def main() -> None:
         importlib.import_module(suite)
         suites[suite] = [name for name in harness.WORKLOADS if name not in known]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=["headline"], help=f"workloads, or suites among {SUITES}")
+    parser.add_argument(
+        "names", nargs="*", help=f"workloads, or suites among {SUITES}; headline, and gpu if there is one"
+    )
     parser.add_argument(
         "--against", nargs="+", default=["eager"], choices=["eager", "tuned", "compiled"],
         help="tuned adds channels_last and fused optimizers to PyTorch, and compiled adds torch.compile to that",
     )  # fmt: skip
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--device", default="cpu", help="for all but the gpu suite")
     parser.add_argument("--chart", type=Path, help="draw the ratios into this image; needs matplotlib")
     parser.add_argument("--work", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.work:
         return work(args.work)
-    names = [name for each in args.names for name in suites.get(each, [each])]
+    names = [
+        name
+        for each in args.names or ["headline", *["gpu"] * sys.modules["torch"].cuda.is_available()]
+        for name in suites.get(each, [each])
+    ]
     if unknown := set(names) - set(harness.WORKLOADS):
         parser.error(f"no workload is named {min(unknown)}; the names are {', '.join(harness.WORKLOADS)}")
     print("| Workload | ms | MB | " + " | ".join(f"Against {rival} (its ms, MB)" for rival in args.against) + " |")
     print("|---" * (3 + len(args.against)) + "|")
     results = {}
     for name in names:
-        figures = results[name] = measure(name, args.against, args.rounds, args.device)
+        device = "cuda" if name in suites["gpu"] else args.device
+        figures = results[name] = measure(name, args.against, args.rounds, device)
         cells = ["{:.2f}x ({:.4g}, {:.0f})".format(speedup(figures, rival), *figures[rival]) for rival in args.against]
         print("| {} | {:.4g} | {:.0f} | {} |".format(name, *figures["tensorlite"], " | ".join(cells)), flush=True)
     means = [geometric_mean(speedup(each, rival) for each in results.values()) for rival in args.against]

@@ -1,3 +1,5 @@
+import sys
+
 import array_api_strict
 import pytest
 import torch
@@ -7,6 +9,7 @@ from tensorlite.backends import _numba
 
 torch.set_num_threads(1)  # test processes run side by side
 tl.backends.cudnn.allow_tf32 = False  # results are compared with the CPU's
+collect_ignore = ["gpu"] * (not tl.cuda.is_available()) + ["gpu/test_offline.py"] * ("stand_in" not in sys.modules)
 
 
 @pytest.fixture(params=["numba", "numpy", "strict", *["cupy"] * tl.cuda.is_available()])

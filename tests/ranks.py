@@ -2,6 +2,7 @@
 
 import copy
 import datetime
+import importlib
 import os
 import signal
 import sys
@@ -140,8 +141,14 @@ def failing(how):
 if __name__ == "__main__":
     if sys.argv[1:] == ["early"]:
         assert RANK != 1, "before joining"
-    dist.init_process_group("gloo")
+    if on_gpus := os.environ.get("ON_GPUS"):
+        calls = importlib.import_module(f"{on_gpus}.libraries").calls
+        tl.cuda.set_device(RANK)
+        tl.set_default_device("cuda")
+    dist.init_process_group("nccl" if on_gpus else "gloo")
     SHORT = dist.new_group(timeout=datetime.timedelta(seconds=3))
     globals()[sys.argv[1]](*sys.argv[2:])
     dist.destroy_process_group()
+    if on_gpus:
+        print("NCCL calls:", sum(call[0] == "nccl" for call in calls))
     print("done", RANK, tl.get_num_threads())

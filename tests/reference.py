@@ -6,6 +6,7 @@ import sys
 import textwrap
 
 import numpy as np
+import pytest
 import torch
 
 import tensorlite as tl
@@ -68,3 +69,6 @@ def output_of(process):
         process.kill()
     assert process.returncode == 0, err
     return out, err
+
+
+without_a_gpu = pytest.mark.skipif(tl.cuda.is_available(), reason="it is about machines with no GPU")

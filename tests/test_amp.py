@@ -6,7 +6,7 @@ import threading
 import numpy as np
 import pytest
 import torch
-from reference import assert_same, dtype_name
+from reference import assert_same, dtype_name, without_a_gpu
 
 import tensorlite as tl
 
@@ -160,6 +160,7 @@ def test_the_scaler_skips_grows_and_resumes_as_in_pytorch(backend):
     assert_same(run(tl), run(torch))
 
 
+@without_a_gpu
 def test_a_scaler_for_a_missing_gpu_steps_plainly():
     p, scaler = tl.ones(1, requires_grad=True), pickle.loads(pickle.dumps(tl.cuda.amp.GradScaler()))
     scaler.scale(p.sum()).backward()

@@ -120,7 +120,7 @@ def test_entry_points_are_found_and_a_broken_one_shows_its_error(tmp_path, monke
         (lambda: tl.backend("numba", conv_engine="cudnn"), RuntimeError, "cuDNN"),
         (lambda: tl.backend("numba", conv_engine="fft"), ValueError, "conv_engine"),
         (lambda: tl.backend("numba", conv_workspace=0), ValueError, "positive"),
-        (lambda: tl.ones(1).cuda(), RuntimeError, "no backend serves the device 'cuda'"),
+        (lambda: tl.ones(1).to("xpu"), RuntimeError, "no backend serves the device 'xpu'"),
         (lambda: tl.ones(1).to(strict).half(), TypeError, "'array_api_strict' has no float16"),
         (lambda: tl.ones(1).to(strict).numpy(), TypeError, r"\.cpu\(\)"),
     ],

@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from reference import assert_same, python, to_numpy
+from reference import assert_same, python, to_numpy, without_a_gpu
 
 import tensorlite as tl
 
@@ -249,6 +249,7 @@ def test_a_checkpoint_that_was_unpacked_and_zipped_again_loads(tmp_path):
     assert described(tl.load(path)) == described(tl.load(path, mmap=True)) == described(sample(torch))
 
 
+@without_a_gpu
 def test_map_location_brings_gpu_checkpoints_to_the_cpu():
     data = with_pickle(saved(torch, torch.arange(3)), b"X\x03\0\0\0cpu", b"X\x06\0\0\0cuda:1")
     seen = []

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from packaging.version import Version
+from reference import python, without_a_gpu
 
 import tensorlite as tl
 
@@ -87,6 +88,7 @@ PROGRAMS = [
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
+@without_a_gpu
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_answers_are_pytorchs_on_a_machine_with_no_gpu(program):
     assert plain(program(tl)) == plain(program(torch))
@@ -109,12 +111,39 @@ def test_errors_have_pytorchs_types(program, error):
             program(T)
 
 
+@without_a_gpu
 def test_asking_for_a_gpu_never_falls_back_to_the_cpu():
     x, cuda = tl.ones(1), tl.cuda
     asks = [x.cuda, tl.nn.Linear(1, 1).cuda, cuda.synchronize, cuda.current_device, cuda.get_device_name, cuda.Stream]
-    for ask in [*asks, lambda: x.to("mps"), lambda: x.type(cuda.FloatTensor), lambda: cuda.LongTensor([1])]:
-        with pytest.raises(RuntimeError, match="backend"):
+    for ask in [*asks, lambda: tl.backend("cupy"), lambda: x.type(cuda.FloatTensor), lambda: cuda.LongTensor([1])]:
+        with pytest.raises(RuntimeError, match="'cuda' is not available: "):
             ask()
+
+
+@pytest.mark.parametrize(
+    ("cupy", "message"),
+    [
+        ("None", 'CuPy is not installed. In the project folder, run: pip install ".[cuda13]"'),
+        ("fake(lambda: 0, None)", "driver is not installed"),
+        ("fake(lambda: 13000, 100)", "finds no GPU"),
+        ("fake(lambda: 12000, 35)", "Update the driver"),
+    ],
+)
+def test_the_missing_part_of_a_gpu_is_named(cupy, message):
+    program = f"""
+        import sys, types, tensorlite as tl
+        def fake(version, status):
+            def count():
+                raise error()
+            error = type("Error", (RuntimeError,), dict(status=status))
+            runtime = types.SimpleNamespace(driverGetVersion=version, getDeviceCount=count, CUDARuntimeError=error)
+            sys.modules["array_api_compat.cupy"] = types
+            return types.SimpleNamespace(cuda=types.SimpleNamespace(runtime=runtime))
+        sys.modules["cupy"] = {cupy}
+        assert not tl.cuda.is_available() and "cupy" not in tl.backends.available()
+        tl.ones(1).cuda()
+    """
+    assert message in python(program).communicate(timeout=60)[1].splitlines()[-1]
 
 
 def test_a_device_block_chooses_where_tensors_are_made(backend):

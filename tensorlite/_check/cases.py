@@ -111,7 +111,7 @@ def _recurrent(kind: Any) -> Callable[..., tuple[Tensor, ...]]:
 
 def _is_refused(x: Tensor, index: int) -> Tensor:
     try:
-        x[:, [0, index, 1]]
+        x[:, [0, index, 1]].cpu()  # a GPU raises when a value is read
     except IndexError:
         return tl.tensor(True)
     return tl.tensor(False)
@@ -212,9 +212,11 @@ add("group_norm", lambda x, w, b: F.group_norm(x, 2, w, b), IMAGES, (6,), (6,))
 
 add = _family("losses")
 add("cross_entropy", lambda x: F.cross_entropy(x, _labels(x[:, 0], 37), reduction="none", label_smoothing=0.1))
+add("mean cross_entropy", lambda x: F.cross_entropy(x, _labels(x[:, 0], 37), ignore_index=0), also_without="empty")
 add("regression", lambda x, y: (F.mse_loss(x, y), F.binary_cross_entropy_with_logits(x, y.sigmoid())), ROWS, ROWS)
 
 add = _family("sequences")
+add("bags", lambda table, x: F.embedding_bag(_labels(x, 11), table, mode="sum", per_sample_weights=x), (11, 5), ROWS)
 add("embedding", lambda table, x: F.embedding(_labels(x, 11), table), (11, 5), ROWS)
 add("attention", partial(F.scaled_dot_product_attention, is_causal=True), *[(N, 2, 19, 8)] * 3)
 

@@ -12,15 +12,16 @@ allow_tf32 = True
 
 
 def is_available() -> bool:
-    """Return whether cuDNN is installed."""
+    """Return whether there is a GPU, and cuDNN to run on it."""
     return version() is not None
 
 
 def version() -> int | None:
-    """Return cuDNN's version, such as 91900 for 9.19.0, or None if it is not installed."""
+    """Return cuDNN's version, such as 91900 for 9.19.0, or None if it cannot be used."""
+    from ._cupy import devices
     from ._cupy.libraries import CUDNN
 
-    return None if CUDNN.problem else CUDNN.cudnnGetVersion()
+    return None if not devices() or CUDNN.problem else CUDNN.cudnnGetVersion()
 
 
 @_contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""Operations on tensors. MPI works on host memory: a contiguous CPU tensor's own, and otherwise a copy."""
+"""Operations on tensors. They work on a tensor's own memory if it is contiguous and in reach, and else on a copy."""
 
 from __future__ import annotations
 
@@ -13,13 +13,14 @@ from .. import _api, _dtypes
 from .._core import writes
 from .._core.modes import inference_mode
 from .._core.tensor import Tensor
+from ._routes import as_bytes, route_for
 from ._world import DistError, ProcessGroup, Work, get_global_rank, get_group_rank, mpi, resolve
 
 Started = tuple[Any, Callable[[Any], Any] | None]  # a request, and what to do at its end, which keeps the buffers alive
 
 
 class ReduceOp(enum.Enum):
-    """How the ranks' values are combined. The values are MPI's names."""
+    """How the ranks' values are combined. The values are MPI's and NCCL's names."""
 
     SUM, PRODUCT, MIN, MAX, BAND, BOR, BXOR, AVG = "SUM", "PROD", "MIN", "MAX", "BAND", "BOR", "BXOR", "AVG"
 
@@ -50,17 +51,17 @@ def _collective(start: Callable[..., Started]) -> Callable[..., Any]:
     return call
 
 
-def _staged(op: str, x: Tensor, written: bool, dtype: _dtypes.dtype | None = None) -> Tensor:
+def _staged(op: str, x: Tensor, written: bool, device: Any = "cpu") -> Tensor:
     if not isinstance(x, Tensor) or x._handle_op is not None:
         raise TypeError(f"{op}: needs a dense Tensor, got {type(x).__name__}")
     if written:
         with inference_mode(x.is_inference()):
             writes.check_writable(op, x, False)
-    return x.data.to("cpu", dtype).contiguous()
+    return x.data.to(device).contiguous()
 
 
 def _bytes(x: Tensor) -> Any:
-    return x.view(-1).view(_dtypes.uint8).numpy()
+    return as_bytes(x).numpy()
 
 
 def _deliver(target: Tensor, value: Tensor) -> Tensor:
@@ -81,15 +82,17 @@ def _alike(op: str, tensors: Any, like: Tensor, count: int) -> Sequence[Tensor]:
     return tensors
 
 
-def _reducible(name: str, x: Tensor, op: ReduceOp, written: bool) -> tuple[Tensor, Any]:
-    """MPI has no half precision, and does no arithmetic on bools."""
+def _reducible(name: str, x: Tensor, op: ReduceOp, written: bool, group: ProcessGroup) -> tuple[Tensor, str, Any]:
+    """The values to combine, how, and by which route. Half precision and bools are widened for the arithmetic."""
+    how = op.value.replace("AVG", "SUM")
+    route = route_for(group, x, how)
     kinds = {"AVG": "fc", "MIN": "buif", "MAX": "buif"}.get(op.value, "bui" if op.value.startswith("B") else "buifc")
-    wide = _staged(name, x, written)
+    wide = _staged(name, x, written, route.device)
     if x._dtype._kind not in kinds:
         raise ValueError(f"{name}: {op} cannot be used on {x._dtype}")
     if x._dtype is _dtypes.bool_ or x._dtype in _dtypes.HALF_PRECISION:
         wide = wide.int() if x._dtype is _dtypes.bool_ else wide.float()
-    return wide.view(-1), getattr(mpi(), op.value.replace("AVG", "SUM"))
+    return wide.view(-1), how, route
 
 
 def _reduced_into(target: Tensor, total: Tensor, op: ReduceOp, group: Any) -> Callable[[Any], Tensor]:
@@ -103,9 +106,9 @@ def all_reduce(tensor: Tensor, op: ReduceOp = ReduceOp.SUM, group: Any = None, a
         local = tensor.detach().cpu().coalesce()
         indices, values = zip(*gather_objects((local.indices(), local._values()), group))
         total = _api.sparse_coo_tensor(_api.cat(indices, 1), _api.cat(values), tensor._shape).coalesce()
-        return None, lambda _: tensor.data.copy_(total)
-    total, how = _reducible("all_reduce", tensor, op, True)
-    return group._comm.Iallreduce(mpi().IN_PLACE, total.numpy(), how), _reduced_into(tensor, total, op, group)
+        return None, lambda _: tensor.data.copy_(total.to(tensor.device))
+    total, how, route = _reducible("all_reduce", tensor, op, True, group)
+    return route.all_reduce(total, how), _reduced_into(tensor, total, op, group)
 
 
 @_collective
@@ -113,10 +116,8 @@ def reduce(
     tensor: Tensor, dst: int | None = None, op: ReduceOp = ReduceOp.SUM, group: Any = None, async_op: bool = False
 ) -> Started:
     """Like ``all_reduce``, with the result on rank ``dst`` alone."""
-    total, how = _reducible("reduce", tensor, op, dst == group.rank())
-    if dst != group.rank():
-        return group._comm.Ireduce(total.numpy(), None, how, dst), lambda _: total
-    return group._comm.Ireduce(mpi().IN_PLACE, total.numpy(), how, dst), _reduced_into(tensor, total, op, group)
+    total, how, route = _reducible("reduce", tensor, op, receives := dst == group.rank(), group)
+    return route.reduce(total, how, dst), _reduced_into(tensor, total, op, group) if receives else lambda _: total
 
 
 @_collective
@@ -125,14 +126,9 @@ def reduce_scatter_tensor(
 ) -> Started:
     """Combine ``input`` over all ranks, and give each its part of the result."""
     _check_multiple("reduce_scatter", input, output, group)
-    (whole, how), (part, _) = (
-        _reducible("reduce_scatter", input, op, False),
-        _reducible("reduce_scatter", output, op, True),
-    )
-    request, finish = (
-        group._comm.Ireduce_scatter_block((whole := whole.clone()).numpy(), part.numpy(), how),
-        _reduced_into(output, part, op, group),
-    )
+    whole, how, route = _reducible("reduce_scatter", input, op, False, group)
+    whole, part = whole.clone(), _reducible("reduce_scatter", output, op, True, group)[0].to(route.device)
+    request, finish = route.reduce_scatter(whole, part, how), _reduced_into(output, part, op, group)
     return request, lambda status: (whole, finish(status))
 
 
@@ -152,21 +148,23 @@ def _check_multiple(op: str, whole: Tensor, part: Tensor, group: ProcessGroup) -
 @_collective
 def broadcast(tensor: Tensor, src: int | None = None, group: Any = None, async_op: bool = False) -> Started:
     """Give every rank the ``tensor`` of rank ``src``."""
-    host = _staged("broadcast", tensor, receives := src != group.rank())
-    return group._comm.Ibcast(_bytes(host), src), lambda _: receives and _deliver(tensor, host)
+    route = route_for(group, tensor)
+    staged = _staged("broadcast", tensor, receives := src != group.rank(), route.device)
+    return route.broadcast(staged, src), lambda _: receives and _deliver(tensor, staged)
 
 
-def _gathered(op: str, outputs: Any, tensor: Tensor, group: Any, call: Callable[[Any, Any], Any]) -> Started:
-    host = _staged(op, tensor, False)
+def _gathered(op: str, outputs: Any, tensor: Tensor, group: Any, device: Any, start: Callable[..., Any]) -> Started:
+    part = _staged(op, tensor, False, device)
     outputs = () if outputs is None else _alike(op, outputs, tensor, group.size())
-    rows = host.new_empty((len(outputs), host.numel()))
-    return call(_bytes(host), _bytes(rows) if outputs else None), lambda _: (host, list(map(_deliver, outputs, rows)))
+    rows = part.new_empty((len(outputs), part.numel()))
+    return start(part, rows), lambda _: (part, list(map(_deliver, outputs, rows)))
 
 
 @_collective
 def all_gather(tensor_list: list[Tensor], tensor: Tensor, group: Any = None, async_op: bool = False) -> Started:
     """Put each rank's ``tensor`` into ``tensor_list``, on all ranks."""
-    return _gathered("all_gather", tensor_list or [], tensor, group, group._comm.Iallgather)
+    route = route_for(group, tensor)
+    return _gathered("all_gather", tensor_list or [], tensor, group, route.device, route.all_gather)
 
 
 @_collective
@@ -175,11 +173,10 @@ def all_gather_into_tensor(
 ) -> Started:
     """Like ``all_gather``, into one tensor."""
     _check_multiple("all_gather_into_tensor", output_tensor, input_tensor, group)
-    whole, part = (
-        _staged("all_gather_into_tensor", output_tensor, True),
-        _staged("all_gather_into_tensor", input_tensor, False).clone(),
-    )
-    return group._comm.Iallgather(_bytes(part), _bytes(whole)), lambda _: (part, _deliver(output_tensor, whole))
+    route = route_for(group, input_tensor)
+    whole = _staged("all_gather_into_tensor", output_tensor, True, route.device)
+    part = _staged("all_gather_into_tensor", input_tensor, False, route.device).clone()
+    return route.all_gather(part, whole), lambda _: (part, _deliver(output_tensor, whole))
 
 
 @_collective
@@ -190,7 +187,11 @@ def gather(
     if gather_list and dst != group.rank():
         raise ValueError("gather: only the destination rank may give a gather_list")
     outputs = gather_list or [] if dst == group.rank() else None
-    return _gathered("gather", outputs, tensor, group, functools.partial(group._comm.Igather, root=dst))
+
+    def start(part: Tensor, rows: Tensor) -> Any:
+        return group._comm.Igather(_bytes(part), _bytes(rows) if outputs else None, dst)
+
+    return _gathered("gather", outputs, tensor, group, "cpu", start)
 
 
 @_collective

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import datetime
+import importlib
 import os
 import sys
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
+
+from ..backends import _cupy
 
 DEFAULT_TIMEOUT = datetime.timedelta(minutes=30)
 _BUSY_SECONDS = 2.0  # MPI moves data only while it is polled, so a wait sleeps only once it is clearly a long one
@@ -30,8 +33,8 @@ def mpi() -> Any:
             raise ImportError(
                 f'tensorlite.distributed needs MPI. In the project folder, run: pip install ".[mpi]"\n{error}'
             ) from None
-    if not _STATE.guarded:
-        _STATE.guarded, report = True, sys.excepthook
+    if not STATE.guarded:
+        STATE.guarded, report = True, sys.excepthook
 
         def report_and_fail(*error: Any) -> None:
             fail_job_at_exit()
@@ -47,6 +50,8 @@ def fail_job_at_exit(status: Any = 1) -> None:
         from mpi4py.run import set_abort_status
 
         set_abort_status(status)
+        while STATE.to_abort:
+            STATE.to_abort.pop().abort()
 
 
 class ProcessGroup:
@@ -54,6 +59,7 @@ class ProcessGroup:
 
     def __init__(self, comm: Any, ranks: Sequence[int], backend: str, timeout: datetime.timedelta) -> None:
         self._comm, self._ranks, self._backend, self._timeout = comm, list(ranks), backend, timeout
+        self._gpu_routes: dict[Any, Any] = {}
 
     def rank(self) -> int:
         return self._comm.Get_rank()
@@ -74,18 +80,21 @@ class Work:
     def __init__(self, op: str, group: ProcessGroup, request: Any, finish: Callable[[Any], Any] | None = None) -> None:
         self._op, self._group, self._request, self._finish = op, group, request, finish
         self._status, self._done = mpi().Status(), False
-        _STATE.running.add(self)  # MPI goes on using the buffers, even if the program drops this
+        STATE.running.add(self)  # MPI goes on using the buffers, even if the program drops this
 
     def is_completed(self) -> bool:
         if not self._done and (self._request is None or self._request.Test(self._status)):
             self._done, finish, self._finish = True, self._finish, None
-            _STATE.running.discard(self)
+            STATE.running.discard(self)
             if finish is not None:
                 finish(self._status)
         return self._done
 
     def wait(self, timeout: datetime.timedelta | None = None) -> bool:
         start, limit = time.monotonic(), (timeout or self._group._timeout).total_seconds()
+        for work in [each for each in STATE.running if each._group is self._group]:
+            if hasattr(work._request, "before_wait"):
+                work._request.before_wait()
         while not self.is_completed():
             if (waited := time.monotonic() - start) > limit:
                 fail_job_at_exit()
@@ -94,7 +103,7 @@ class Work:
                     f"One of the ranks {self._group._ranks} has not joined it."
                 )
             time.sleep(2e-4) if waited > _BUSY_SECONDS else os.sched_yield()
-        for earlier in [each for each in _STATE.running if each._group is self._group]:
+        for earlier in [each for each in STATE.running if each._group is self._group]:
             earlier.is_completed()  # a program may take a later barrier as proof that these are done
         return True
 
@@ -103,9 +112,10 @@ class _State:
     def __init__(self) -> None:
         self.guarded = False
         self.running: set[Work] = set()
+        self.to_abort: set[Any] = set()  # NCCL's communicators, which otherwise wait for the others at exit
 
 
-_STATE = _State()
+STATE = _State()
 
 
 class GroupMember:
@@ -126,10 +136,14 @@ def init_process_group(
     world_size: int = -1, rank: int = -1, store: Any = None, group_name: str = "", pg_options: Any = None,
     device_id: Any = None,
 ) -> None:  # fmt: skip
-    """Join the job. ``"mpi"`` and ``"gloo"`` both mean MPI. MPI finds the others, so addresses go unused."""
+    """Join the job. ``"mpi"`` and ``"gloo"`` both mean MPI, which ``"nccl"`` uses for all but GPU tensors.
+
+    MPI finds the others, so addresses go unused.
+    """
     if is_initialized():
         raise ValueError("init_process_group: trying to initialize the default process group twice")
-    backend, timeout = _checked("init_process_group", backend or "mpi", timeout or DEFAULT_TIMEOUT)
+    default = "cpu:gloo,cuda:nccl" if backend is None and is_nccl_available() else "mpi"
+    backend, timeout = _checked("init_process_group", backend or default, timeout or DEFAULT_TIMEOUT)
     world = mpi().COMM_WORLD
     claimed = [
         int(os.environ.get(name, -1)) if given < 0 else given
@@ -154,7 +168,9 @@ def _checked(op: str, backend: str, timeout: Any) -> tuple[str, datetime.timedel
     if not names <= {"mpi", "gloo", "nccl"}:
         raise ValueError(f"{op}: the backend must be 'mpi', 'gloo' or 'nccl', got {backend!r}")
     if names == {"nccl"} and not is_nccl_available():
-        raise RuntimeError(f"{op}: 'nccl' needs a GPU, CuPy and NCCL, and one is missing. For the CPU, use 'gloo'.")
+        missing = 'NCCL is not installed. In the project folder, run: pip install ".[nccl13]"'
+        why = missing if _cupy.devices() else _cupy.survey()[1]
+        raise RuntimeError(f"{op}: 'nccl' cannot be used: {why}. For the CPU, use 'gloo'.")
     if not isinstance(timeout, datetime.timedelta):
         raise TypeError(f"{op}: timeout must be a datetime.timedelta, got {timeout!r}")
     return str(backend).lower(), timeout
@@ -180,9 +196,11 @@ def new_group(
 def destroy_process_group(group: Any = None) -> None:
     """Wait for what is still running, and give up a group. With none, give up the default one."""
     group = resolve("destroy_process_group", group)
-    for work in [each for each in _STATE.running if group in (each._group, GroupMember.WORLD)]:
+    for work in [each for each in STATE.running if group in (each._group, GroupMember.WORLD)]:
         work.wait()
     if isinstance(group, ProcessGroup):
+        STATE.to_abort -= {route.communicator.nccl for route in group._gpu_routes.values()}
+        group._gpu_routes.clear()
         group._comm.Free()
     if group is GroupMember.WORLD:
         GroupMember.WORLD = None
@@ -195,7 +213,7 @@ def is_initialized() -> bool:
 
 def is_nccl_available() -> bool:
     """Return whether GPU tensors can be exchanged through NCCL."""
-    return False
+    return bool(_cupy.devices()) and importlib.import_module("cupy.cuda.nccl").available
 
 
 def get_rank(group: Any = None) -> int:

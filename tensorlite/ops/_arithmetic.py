@@ -90,20 +90,20 @@ def _check_divisor(op: str, backend: Backend, b: Array) -> None:
 @Pointwise.define(kinds="uif")
 def _floor_divide(backend: Backend, a: Array, b: Array) -> Array:
     _check_divisor("floor_divide", backend, b)
-    return a // b
+    return _kernels.floor_divide(backend, a, b)
 
 
 @Pointwise.define(kinds="uif")
 def _remainder(backend: Backend, a: Array, b: Array) -> Array:
     _check_divisor("remainder", backend, b)
-    return a % b
+    return _kernels.remainder(backend, a, b)
 
 
 @Pointwise.define(kinds="uif")
 def _fmod(backend: Backend, a: Array, b: Array) -> Array:
     xp = backend.xp
     if not _is_integer(backend, a):
-        return xp.copysign(xp.abs(a) % xp.abs(b), a)
+        return xp.copysign(_kernels.remainder(backend, xp.abs(a), xp.abs(b)), a)
     _check_divisor("fmod", backend, b)
     rest = a % b
     return xp.where((rest != 0) & ((a < 0) != (b < 0)), rest - b, rest)

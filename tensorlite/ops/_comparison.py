@@ -9,7 +9,7 @@ from typing import Any
 from .. import _dtypes, _shapes
 from .._core.tensor import Tensor
 from .._dispatch import Operand, Pointwise, Primitive, as_number
-from ..backends._backend import Array, Backend
+from ..backends import _kernels
 from ._creation import check_representable
 from ._export import export, function, named, special
 
@@ -137,11 +137,7 @@ def equal(input: Tensor, other: Tensor) -> bool:
     return input._shape == other._shape and bool(eq(input, other).all())
 
 
-@Pointwise.define(widens="", tensors=("condition",))
-def _where(backend: Backend, a: Array, b: Array, *, condition: Array) -> Array:
-    return backend.xp.where(condition, a, b)
-
-
+_where = Pointwise(_kernels.where, widens="", tensors=("condition",))
 _where.gradients(
     lambda grad, condition: _where(grad, 0, condition=condition),
     lambda grad, condition: _where(0, grad, condition=condition),

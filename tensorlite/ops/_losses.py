@@ -41,17 +41,19 @@ def class_dim(op: str, scores: Tensor, weight: Tensor | None) -> int:
     return dim
 
 
-def checked_labels(op: str, scores: Tensor, target: Tensor, ignore_index: int | None) -> tuple[Tensor, Tensor | None]:
+def checked_labels(
+    op: str, scores: Tensor, target: Tensor, ignore_index: int | None, error: type[Exception] | None = None
+) -> tuple[Tensor, Tensor | None]:
     """Return the labels with ignored ones set to zero, and a mask of the others unless that is all of them."""
     dim = int(scores.ndim > 1)
     wanted, classes = _shapes.with_size(scores._shape, dim), scores._shape[dim]
     target = target.view(()) if target._shape == (1,) and not wanted else target
     if target._shape != wanted:
-        error = ValueError if target._shape[:1] != wanted[:1] else RuntimeError
+        error = error or (ValueError if target._shape[:1] != wanted[:1] else RuntimeError)
         raise error(f"{op}: an input of shape {scores._shape} needs a target of shape {wanted}, got {target._shape}")
     if target._dtype not in (_dtypes.int64, _dtypes.uint8):
         raise RuntimeError(f"{op}: class labels must be int64, got {target._dtype}. Use .long().")
-    complaint = IndexError, f"{op}: target {{}} is out of bounds for {classes} classes"
+    complaint = error or IndexError, f"{op}: target {{}} is out of bounds for {classes} classes"
     return within(target if target._dtype is _dtypes.int64 else target.long(), 0, classes, complaint, ignore_index)
 
 

@@ -17,7 +17,7 @@ from .._kernels import from_host, raw
 from .._kernels.views import Moves, strides_after
 from .._numpy import NUMPY
 from . import faults
-from .gpu import CUPY, FLOATS
+from .gpu import CUPY, FLOATS, HALVES, working
 from .layout import COPY, dense, like, view
 
 _MOST_STAGED = 1 << 28  # bytes. CuPy never frees the pinned memory through which it copies without waiting
@@ -97,16 +97,12 @@ def _assign(backend: Backend, target: Array, index: tuple[Any, ...], values: Arr
 
 @CUPY.kernel("convert")
 def _convert(backend: Backend, x: Array, dtype: Any) -> Any:
-    if x.dtype in FLOATS and dtype in FLOATS:
-        COPY(out := like(x, dtype), x)
-        return out
-    if "bfloat16" in (x.dtype.name, dtype.name):  # CuPy converts it to and from few others
-        return (
-            _convert(backend, x, FLOATS[1]).astype(dtype)
-            if x.dtype in FLOATS
-            else _convert(backend, x.astype(FLOATS[1]), dtype)
-        )
-    return NotImplemented
+    if dtype.kind == "c":
+        return (_convert(backend, x, working(x)) if x.dtype in HALVES else x).astype(dtype)
+    if x.dtype in FLOATS and dtype.kind in "iu" and dtype.itemsize < 4:  # a GPU would saturate, where a CPU wraps round
+        x = _convert(backend, x, np.dtype(np.int64))
+    COPY(out := like(x, dtype), x)
+    return out
 
 
 @CUPY.kernel("restride")

@@ -14,9 +14,11 @@ import numpy as np
 from ..._shapes import Shape
 from .. import cuda
 from .._backend import Array, Backend
+from .._kernels import scalar
 from .gpu import tuned
 from .layout import COPY, dense, new
 from .libraries import CUBLAS
+from .sweeps import Map
 
 _KINDS = {"float32": "R_32F", "float64": "R_64F", "float16": "R_16F", "bfloat16": "R_16BF"}
 _KINDS |= {"complex64": "C_32F", "complex128": "C_64F"}
@@ -26,6 +28,13 @@ _DOUBLES = np.dtype(np.float64), np.dtype(np.complex128)
 FACTORS = {
     double: [(kind * 2)(0), (kind * 2)(1)] for double, kind in ((False, ctypes.c_float), (True, ctypes.c_double))
 }
+
+
+_INTEGER_PRODUCT = Map("integer_product", "out", "a b", "Long depth, Long a_stride, Long b_stride", """
+    Bits sum = out;
+    for (Long at = 0; at < depth; ++at) sum += Bits(a_at[at * a_stride]) * Bits(b_at[at * b_stride]);
+    out = sum;
+""")  # fmt: skip
 
 
 @functools.lru_cache(1024)
@@ -71,9 +80,15 @@ def multiply(out: Array, a: Array, b: Array, adds: bool = False) -> Array:
 @tuned("matmul", "cuBLAS")
 def _matmul(backend: Backend, a: Array, b: Array, bias: Array | None = None) -> Any:
     batch = () if a.ndim == b.ndim == 2 else np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    if a.dtype not in _TYPES or not (a.size and b.size) or max(*a.shape[-2:], b.shape[-1], math.prod(batch)) >> 31:
+    if max(*a.shape[-2:], b.shape[-1], math.prod(batch)) >> 31:
         return NotImplemented
     out = new((*batch, a.shape[-2], b.shape[-1]), a.dtype)
-    if bias is not None:
-        COPY(out, bias)
-    return multiply(out, a, b, adds=bias is not None)
+    adds = bias is not None or not (a.size and b.size) or a.dtype not in _TYPES
+    if adds:
+        COPY(out, scalar(backend, 0, backend._dtype_of[a.dtype]) if bias is None else bias)
+    if a.size and b.size and a.dtype in _TYPES:
+        multiply(out, a, b, adds)
+    elif a.size and b.size:
+        strides = a.strides[-1] // a.itemsize, b.strides[-2] // b.itemsize
+        _INTEGER_PRODUCT(out, a[..., :1], b[..., :1, :], a.shape[-1], *strides)
+    return out

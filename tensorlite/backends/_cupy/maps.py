@@ -16,6 +16,15 @@ from .sweeps import SUM, Map
 _HELPERS = f"""
 __device__ A normal_cdf(A x) {{ return erfc(x * A(-0.7071067811865476)) / 2; }}
 __device__ A clamp(A x, A low, A high) {{ x = x < low ? low : x; return x > high ? high : x; }}
+__device__ bool overshoots(A rest, A b) {{ return rest != 0 && (rest < 0) != (b < 0); }}
+__device__ A modulo(A a, A b) {{
+    A rest = fmod(a, b);
+    return overshoots(rest, b) ? rest + b : rest == 0 ? copysign(rest, b) : rest;
+}}
+__device__ A quotient(A a, A b, A rest) {{
+    A whole = rint((a - rest) / b) - overshoots(rest, b);
+    return whole == 0 ? copysign(whole, a / b) : whole;
+}}
 constexpr A LINEAR = {GELU_LINEAR}, CUBIC = {GELU_CUBIC}, PEAK = {NORMAL_PEAK};
 """
 # By name: the inputs, the options, and the result.
@@ -24,6 +33,9 @@ _FORMULAS = {
     "subtract": ("a b", "", "a - b"),
     "multiply": ("a b", "", "a * b"),
     "divide": ("a b", "", "a / b"),
+    # CuPy's own lose every digit when the quotient is large.
+    "remainder": ("a b", "", "modulo(a, b)"),
+    "floor_divide": ("a b", "", "b == 0 ? a / b : quotient(a, b, fmod(a, b))"),
     "relu": ("x", "", "x < 0 ? 0 : x"),
     "relu_grad": ("grad y", "", "y <= 0 ? 0 : grad"),
     "sigmoid": ("x", "", "sigmoid(x)"),
@@ -47,6 +59,7 @@ _FORMULAS = {
     "hardswish": ("x", "", "x * clamp(x + 3, 0, 6) / 6"),
     "hardswish_grad": ("grad x", "", "x <= -3 ? 0 : x >= 3 ? grad : grad * (x / 3 + A(0.5))"),
 }  # fmt: skip
+_WHERE = Map("where", "out", "a b condition", "", "out = condition ? *a_at : *b_at;")
 _SPECIAL = {
     name: Map(name, "out", "x", "", f"out = {function}(x);", _HELPERS)
     for name, function in {"erf": "erf", "erfc": "erfc", "gammaln": "lgamma", "ndtr": "normal_cdf"}.items()
@@ -75,6 +88,14 @@ def _add_formula(name: str, inputs: str, options: list[str], formula: str) -> No
 
 for _name, (_inputs, _options, _formula) in _FORMULAS.items():
     _add_formula(_name, _inputs, _options.split(), _formula)
+
+
+@CUPY.kernel("where")
+def _where(backend: Backend, a: Array, b: Array, *, condition: Array) -> Array:
+    shape = np.broadcast_shapes(a.shape, b.shape, condition.shape)
+    whole = [x for x in (a, b, condition) if x.shape == shape]
+    _WHERE(out := like(whole[0], a.dtype) if whole else new(shape, a.dtype), a, b, condition)
+    return out
 
 
 @CUPY.kernel("special")

@@ -5,14 +5,17 @@ from .conv import Window, conv, conv_input_grad, conv_weight_grad
 from .elementwise import (
     add,
     divide,
+    floor_divide,
     multiply,
     relu,
     relu_grad,
+    remainder,
     sigmoid,
     sigmoid_grad,
     subtract,
     tanh,
     tanh_grad,
+    where,
 )
 from .fourier import fft
 from .indexing import gather, index_bounds, replace_strided, scatter

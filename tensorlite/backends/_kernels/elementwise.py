@@ -30,6 +30,21 @@ def divide(backend: Backend, a: Array, b: Array) -> Array:
 
 
 @kernel
+def floor_divide(backend: Backend, a: Array, b: Array) -> Array:
+    return a // b
+
+
+@kernel
+def remainder(backend: Backend, a: Array, b: Array) -> Array:
+    return a % b
+
+
+@kernel
+def where(backend: Backend, a: Array, b: Array, *, condition: Array) -> Array:
+    return backend.xp.where(condition, a, b)
+
+
+@kernel
 def relu(backend: Backend, x: Array) -> Array:
     return backend.xp.maximum(x, 0)
 

@@ -186,10 +186,7 @@ def multi_margin_loss(
         raise ValueError(f"{op}: p must be 1 or 2, got {p}")
     scores = _as_scores(op, input)
     class_dim(op, scores, weight)
-    try:
-        labels, _ = checked_labels(op, scores, target if target._shape else target.view(1), None)
-    except (IndexError, ValueError) as error:
-        raise RuntimeError(*error.args) from None
+    labels, _ = checked_labels(op, scores, target if target._shape else target.view(1), None, RuntimeError)
     others = arange(scores._shape[1], device=input.device) != labels[:, None]
     losses = (where(others, margin - at_labels(scores, labels)[:, None] + scores, 0).relu() ** int(p)).mean(1)
     losses = (losses if weight is None else losses * weight[labels]).view(target._shape)

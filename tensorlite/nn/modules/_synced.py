@@ -31,7 +31,7 @@ def synced_batch_norm(
     dims, column = (0, *range(2, x.ndim)), (-1,) + (1,) * (x.ndim - 2)
     sums = _Summed.apply(_api.cat([x.sum(dims), x.new_tensor([x.numel() // x.shape[1]])]), group)
     mean, count = sums[:-1] / sums[-1].detach(), sums[-1].detach()
-    if count < 2:
+    if x.numel() < 2 * x.shape[1] and count < 2:  # reading the count waits for the device
         raise ValueError(f"SyncBatchNorm: needs more than 1 value per channel when training, got {int(count)}")
     centred = x - mean.view(column)
     variance = _Summed.apply((centred * centred).sum(dims), group) / count

@@ -58,6 +58,7 @@ class _Reducer:
         self.missing: list[set[int]] = []
         self.started: list[tuple[Tensor, Any]] = []
         self.stale: set[int] = set()
+        dist.all_reduce(params[0].new_zeros(1), group=group)  # connecting blocks, so do it while the ranks are in step
         for param in params:  # the hooks must not keep a wrapper that was dropped at work
             param.register_post_accumulate_grad_hook(functools.partial(_on_gradient, weakref.ref(self)))
 

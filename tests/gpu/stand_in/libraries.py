@@ -5,7 +5,11 @@ cuDNN itself makes every descriptor and plan, for a described H100. Only its han
 
 import ctypes
 import functools
+import importlib
 import json
+import os
+import sys
+import traceback
 import types
 
 import cupy
@@ -58,8 +62,6 @@ def replace(library, **functions):
                 with np.errstate(all="ignore"):
                     return function(*args) or 0
             except Exception:
-                import traceback
-
                 traceback.print_exc()
                 return FAILED
 
@@ -220,3 +222,54 @@ for name in "cholesky det eig eigh eigvalsh qr slogdet solve svd".split():
     setattr(cupy.linalg, name, through_numpy(getattr(np.linalg, name)))
 for name in "fftn ifftn irfftn rfftn".split():
     setattr(cupy.fft, name, through_numpy(getattr(np.fft, name)))
+
+
+class Nccl:
+    """The collectives, done at once by MPI."""
+
+    TYPES = ("int8", "uint8", "int32", "uint32", "int64", "uint64", "float16", "float32", "float64")
+
+    def __init__(self, size, identity, rank):
+        self.comm = importlib.import_module("mpi4py.MPI").COMM_WORLD.Dup()
+        assert (size, rank) == (self.comm.size, self.comm.rank), "only for groups of all ranks"
+        assert set(self.comm.allgather(identity)) == {identity}
+
+    def gathered(self, source, count, kind, stream):
+        calls.append(("nccl", stream))
+        return np.stack(self.comm.allgather(memory(source, self.TYPES[kind], (count,))))
+
+    def combined(self, source, count, kind, op, stream):
+        rows = self.gathered(source, count, kind, stream)
+        return (np.add, np.multiply, np.maximum, np.minimum)[op].reduce(rows, dtype=rows.dtype)
+
+    def put(self, target, values):
+        memory(target, values.dtype, values.shape)[...] = values
+
+    def allReduce(self, source, target, count, kind, op, stream):
+        self.put(target, self.combined(source, count, kind, op, stream))
+
+    def reduce(self, source, target, count, kind, op, root, stream):
+        total = self.combined(source, count, kind, op, stream)
+        if root == self.comm.rank:
+            self.put(target, total)
+
+    def reduceScatter(self, source, target, count, kind, op, stream):
+        self.put(
+            target, self.combined(source, count * self.comm.size, kind, op, stream).reshape(-1, count)[self.comm.rank]
+        )
+
+    def broadcast(self, source, target, count, kind, root, stream):
+        self.put(target, self.gathered(source, count, kind, stream)[root])
+
+    def allGather(self, source, target, count, kind, stream):
+        self.put(target, self.gathered(source, count, kind, stream))
+
+    def abort(self):
+        pass
+
+
+_constants = [*enumerate(Nccl.TYPES), *enumerate(("sum", "prod", "max", "min"))]
+cupy.cuda.nccl = sys.modules["cupy.cuda.nccl"] = types.SimpleNamespace(
+    available=True, NcclCommunicator=Nccl, get_unique_id=lambda: os.urandom(128),
+    **{f"NCCL_{name.upper()}": number for number, name in _constants},
+)  # fmt: skip
