@@ -18,7 +18,8 @@ def backend(request, monkeypatch):
     monkeypatch.setattr(_numba, "_LEAST_ELEMENTS", 1)
     monkeypatch.setattr(_numba, "_LEAST_PRODUCTS", 1)
     monkeypatch.setattr(_numba.NUMBA, "_tuned_from", 1)
-    with tl.backend(array_api_strict if request.param == "strict" else request.param) as chosen:
+    choice = array_api_strict if request.param == "strict" else request.param
+    with tl.backend(tl.empty(0, device=choice).backend) as chosen:
         yield chosen
 
 

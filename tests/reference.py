@@ -72,3 +72,9 @@ def output_of(process):
 
 
 without_a_gpu = pytest.mark.skipif(tl.cuda.is_available(), reason="it is about machines with no GPU")
+
+
+def finish():
+    """A GPU raises its errors only when it is waited for."""
+    if tl.cuda.is_initialized():
+        tl.cuda.synchronize()

@@ -33,6 +33,7 @@ def saved(T, value, zipped=True, **options):
 
 
 def passed(A, B, value, zipped=True, **options):
+    options |= {"map_location": "cpu"} if B is torch else {}  # it may be a build with no GPU
     return B.load(io.BytesIO(saved(A, value, zipped)), **options)
 
 

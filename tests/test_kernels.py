@@ -71,7 +71,7 @@ def test_topk_accuracy_ranks_like_a_stable_sort_and_counts_nan_as_wrong(backend)
         (ValueError, [0, 1], 1),
     ]:
         with pytest.raises(error, match="topk_accuracy"):
-            F.topk_accuracy(tl.ones(1, 2), tl.tensor(labels), k)
+            F.topk_accuracy(tl.ones(1, 2), tl.tensor(labels), k).item()
 
 
 # Batch norm

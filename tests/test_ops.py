@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from op_table import all_cases
-from reference import assert_same, to_numpy
+from reference import assert_same, finish, to_numpy
 
 import tensorlite as tl
 
@@ -124,7 +124,7 @@ def test_errors(case, backend):
             case.call(torch, *theirs)
         with pytest.raises(expected.type, match=case.name.split()[0]):
             case.call(tl, *ours)
-            ours[0].tolist()  # a GPU reports a bad index when a value is next read
+            finish()
         assert_same(ours, inputs(torch, case, sample, "float32"))
 
 

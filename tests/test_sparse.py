@@ -15,7 +15,7 @@ import pytest
 import scipy.sparse
 import torch
 from op_table import all_cases
-from reference import assert_same, to_numpy
+from reference import assert_same, finish, to_numpy
 
 import tensorlite as tl
 from tensorlite import nn, sparse
@@ -56,7 +56,9 @@ def same(got, wanted):
 
 def outcome(function, x):
     try:
-        return function(x)
+        result = function(x)
+        finish()
+        return result
     except (RuntimeError, TypeError, ValueError) as error:
         return type(error)
 
@@ -327,7 +329,7 @@ def test_conversions_copies_and_files(cls, backend):
     assert [type(each) for each in converted] == [*CLASSES, RowSparseTensor]
     np.testing.assert_array_equal(x.to_scipy().toarray(), to_numpy(x.to_dense()))
     tl.save(x, file := io.BytesIO())
-    theirs = torch.load(io.BytesIO(file.getvalue()))
+    theirs = torch.load(io.BytesIO(file.getvalue()), "cpu")
     assert_same(x.to_dense(), theirs.to_dense())
     torch.save(theirs, file := io.BytesIO())
     copies = [tl.load(io.BytesIO(file.getvalue())), copy.deepcopy(x), pickle.loads(pickle.dumps(x)), x.cpu()]

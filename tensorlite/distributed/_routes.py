@@ -66,6 +66,7 @@ class GpuRoute:
 
         identity = _api.frombuffer(bytearray(nccl.nccl.get_unique_id()), dtype=_dtypes.uint8)
         Work("nccl", group, HostRoute(group).broadcast(identity, 0), lambda _: identity).wait()
+        Work("nccl", group, group._comm.Ibarrier()).wait()  # connecting would wait for ever for a missing rank
         self.comm, self.device, self.backend = group._comm, like.device, for_data(like._backend)
         self.communicator = nccl.Communicator(group.size(), identity.numpy().tobytes(), group.rank())
         STATE.to_abort.add(self.communicator.nccl)

@@ -129,7 +129,9 @@ def frac(input: Tensor) -> Tensor:
 @export(inplace=True)
 def sgn(input: Tensor) -> Tensor:
     """Return ``input / abs(input)``, and zero at zero."""
-    return input / where(input == 0, math.inf, input.abs()) if input._dtype.is_complex else _sign(input)
+    if not input._dtype.is_complex:
+        return _sign(input)
+    return where(zero := input == 0, 0, input / where(zero, 1, input.abs()))
 
 
 @export(inplace=True)

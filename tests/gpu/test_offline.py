@@ -10,7 +10,6 @@ import cupy
 import numpy as np
 import pytest
 import stand_in
-from cuda.pathfinder import find_nvidia_header_directory
 from gpu_models import MODELS, train
 from stand_in import libraries
 from test_distributed import finished
@@ -44,8 +43,7 @@ def header_errors(constants, signatures):
 
     lines = [f'static_assert({name} == {value}, "{name}");' for name, value in constants.items()]
     lines += [f"SAME({name}, {', '.join(str(kind(each)) for each in types)})" for name, types in signatures.items()]
-    folders = [f"-I{find_nvidia_header_directory(name)}" for name in ("cudart", "cudnn", "cublas")]
-    command = ["g++", "-std=c++17", "-fsyntax-only", "-w", *folders, "-xc++", "-"]
+    command = ["g++", *stand_in.FLAGS, "-fsyntax-only", "-xc++", "-"]
     return subprocess.run(command, input=PASSED_ALIKE + "\n".join(lines), capture_output=True, text=True).stderr
 
 

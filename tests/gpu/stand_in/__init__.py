@@ -25,7 +25,7 @@ BUILD = HERE.parents[2] / "build" / "stand_in"
 CUPY_HEADERS = Path(importlib.util.find_spec("cupy").origin).parent / "_core" / "include"
 FLAGS = ["-std=c++17", "-O1", "-w", "-fPIC", "-fwrapv", "-fno-strict-aliasing", "-U_FORTIFY_SOURCE"]
 FLAGS += [f"-I{folder}" for folder in (HERE, CUPY_HEADERS, *(CUPY_HEADERS / "cupy" / "_cccl").iterdir())]
-FLAGS += [f"-I{find_nvidia_header_directory('cudart')}"]
+FLAGS += [f"-I{find_nvidia_header_directory(name)}" for name in ("cudart", "cudnn", "cublas")]
 KERNEL_FLAGS = ["-fvisibility=hidden", "-fpermissive"]
 DEVICE_HEADER = (HERE / "device.h").read_text()
 

@@ -42,7 +42,7 @@ cudaError_t allocate(void** pointer, size_t size, int device) {
     return cudaSuccess;
 }
 
-enum State { NEW, READY, AT_WARP, AT_BLOCK, DONE };
+enum State { READY, AT_WARP, AT_BLOCK, DONE };
 struct Fiber { State state; jmp_buf place; char* stack; unsigned long long offered; } fibers[1024];
 jmp_buf scheduler;
 bool (*entry)(void**, bool);
@@ -81,8 +81,10 @@ bool run_block(int threads, bool backwards) {
         for (int thread = 0; thread < threads; ++thread)
             if (fibers[thread].state == AT_BLOCK) fibers[thread].state = READY, ++waiting;
         if (!waiting) return true;
-        if (waiting != threads && ours.count((void*)entry)) return false;  // some threads left while others wait
+        if (waiting != threads && ours.count((void*)entry)) break;  // some threads left while others wait
     }
+    for (Fiber& fiber : fibers) fiber.stack = nullptr;  // they start afresh
+    return false;
 }
 
 }  // namespace
