@@ -18,7 +18,7 @@ K = TypeVar("K", bound=Kernel)
 
 PORTABLE: dict[str, Kernel] = {}
 KERNEL_WATCHER: list[Callable[..., Any]] = []  # if there is one, it runs every kernel itself
-_ENGINE_NEEDS = {"direct": "the numba backend", "cudnn": "the cupy backend"}
+_ENGINE_NEEDS = {"direct": "the numba backend", "cudnn": "the cupy backend with cuDNN"}
 
 
 class Backend:

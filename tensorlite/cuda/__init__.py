@@ -3,6 +3,7 @@
 from .._device import OutOfMemoryError
 from ..ops import _typed
 from ..utils import _lazy
+from . import _devices, memory, random, streams
 from ._devices import *
 from .memory import *
 from .random import *
@@ -14,3 +15,5 @@ __getattr__ = _lazy.submodules_of(__name__)
     BoolTensor, ByteTensor, CharTensor, ShortTensor, IntTensor, LongTensor,
     HalfTensor, BFloat16Tensor, FloatTensor, DoubleTensor,
 ) = _typed.classes(__name__)  # fmt: skip
+
+__all__ = [*_devices.__all__, *memory.__all__, *random.__all__, *streams.__all__]

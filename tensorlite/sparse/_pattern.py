@@ -106,7 +106,7 @@ class Pattern:
     def places(self) -> Tensor:
         """Which entry of ``merge.pattern`` each entry becomes."""
         order, starts = self.merge.order, self.merge.starts
-        return writes.write("coalesce", order.new_empty(self.count), starts.diff().repeat_interleave(), (order,))
+        return writes.write("coalesce", order.new_zeros(self.count), starts.diff().repeat_interleave(), (order,))
 
     @_derived
     def starts(self) -> Tensor:

@@ -140,7 +140,8 @@ def test_libraries_follow_the_stream_and_the_tf32_flag(monkeypatch):
 )
 def test_training_never_waits_for_the_device(name, half):
     build, batch = MODELS[name]
-    model, waits = build(tl).cuda(), stand_in.waits.value
+    train(tl, model := build(tl).cuda(), batch, "cuda", half)
+    waits = stand_in.waits.value
     losses = train(tl, model, batch, "cuda", half)
     assert stand_in.waits.value == waits
     losses.tolist()

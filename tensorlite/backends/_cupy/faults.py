@@ -38,7 +38,9 @@ _unread: set[Any] = set()  # devices that have run checks since their record was
 def record(backend: Backend) -> Array:
     """A 0-d array that is not zero after a fault."""
     if backend.device not in _records:
-        _records.setdefault(backend.device, cupy.zeros(2, np.uint64))
+        blank = cupy.zeros(2, np.uint64)
+        cupy.cuda.get_current_stream().synchronize()  # every stream reads it
+        _records.setdefault(backend.device, blank)
     return _records[backend.device][0]
 
 
