@@ -469,6 +469,20 @@ def test_memory_follows_the_stored_entries():
         x + 1
 
 
+def test_unsorted_entries_are_not_held_twice():
+    size, count = 10**6, 10**7
+    index = np.random.default_rng(0).integers(0, size, (2, count))
+    tl.cpu.empty_cache()
+    tracemalloc.start()
+    x, weight = tl.sparse_coo_tensor(index, tl.ones(count), (size, size)), tl.ones(size, 2, requires_grad=True)
+    ((x.requires_grad_() * 2).abs() @ weight).sum().backward()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak + 150e6 < 1e9, "with room for the interpreter and the compiler"
+    assert weight.grad.double().sum() == 4 * count
+    assert np.array_equal(x._indices().numpy(), index) and not x.is_coalesced()
+
+
 def test_scipy_products_with_unsorted_columns_are_accepted():
     a = scipy.sparse.random_array((40, 40), density=0.1, format="csr", rng=0)
     x = sparse.from_scipy(a)

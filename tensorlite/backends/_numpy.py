@@ -11,9 +11,10 @@ import numpy as np
 from .._shapes import dense_strides, memory_order
 from ._backend import Array, Backend, Kernel
 from ._host import offsets
-from ._kernels import add, gather, scatter, sort_keys, spmm
+from ._kernels import add, empty, gather, scatter, sort_keys, spmm
 from ._kernels.reduction import SHORT_SUM, argsort
 
+_PIECE = 1 << 16  # elements that fit in a cache
 _MANY = 1 << 14  # elements, from which sorting rows pays
 
 
@@ -114,8 +115,9 @@ def _sort_keys(backend: Backend, keys: Array, *, bound: int) -> Any:
     bits = len(keys).bit_length()
     if bound.bit_length() + bits > 63:
         return NotImplemented
-    packed = keys << bits
-    packed |= np.arange(len(keys))
+    packed = np.left_shift(keys, bits, out=empty(backend, keys.shape, keys.dtype))
+    for start in range(0, len(keys), _PIECE):
+        packed[start : start + _PIECE] |= np.arange(start, min(start + _PIECE, len(keys)))
     packed.sort()
     packed &= (1 << bits) - 1
     return packed

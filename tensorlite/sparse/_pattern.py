@@ -60,14 +60,19 @@ class Pattern:
         self, sizes: Shape, indices: Sequence[Tensor], ordered: bool, index_dtype: _dtypes.dtype = _dtypes.int64
     ) -> None:
         with inference_mode(False):
-            self.indices = tuple(x.clone() if x.is_inference() else x for x in indices)
+            self._indices = tuple(x.clone() if x.is_inference() else x for x in indices)
         self.sizes, self.ordered, self.count = tuple(sizes), ordered, len(indices[0])
         self.index_dtype = index_dtype  # in which the accessors of a CSR tensor answer
 
+    @property
+    def indices(self) -> tuple[Tensor, ...]:
+        """Once entries have been merged, their first order is rarely wanted, so it is worked out again and not kept."""
+        return self._indices or self.merge.pattern.picked(self.places, False).indices
+
     def keys(self) -> Tensor:
         """Each entry's position in a dense tensor of ``sizes``."""
-        keys = self.indices[0]
-        for size, index in zip(self.sizes[1:], self.indices[1:]):
+        keys, *others = self.indices
+        for size, index in zip(self.sizes[1:], others):
             keys = keys * size + index
         return keys
 
@@ -76,9 +81,8 @@ class Pattern:
 
     def along(self, dims: Sequence[int]) -> Pattern:
         """The same entries, with only the coordinates ``dims``."""
-        return Pattern(
-            tuple(self.sizes[dim] for dim in dims), [self.indices[dim] for dim in dims], False, self.index_dtype
-        )
+        sizes, indices = self.sizes, self.indices
+        return Pattern(tuple(sizes[dim] for dim in dims), [indices[dim] for dim in dims], False, self.index_dtype)
 
     def reshaped(self, sizes: Shape) -> Pattern:
         if sizes == self.sizes:
@@ -89,8 +93,15 @@ class Pattern:
             indices.append(index)
         return Pattern(sizes, [rest, *indices[::-1]], self.ordered, self.index_dtype)
 
-    @_derived
+    @functools.cached_property
     def merge(self) -> Merge:
+        with inference_mode(False):
+            self.merge = merge = self._merged()
+        if len(self.sizes) > 1:
+            self._indices = ()
+        return merge
+
+    def _merged(self) -> Merge:
         keys = self.keys()
         if (keys[1:] >= keys[:-1]).all():
             order = positions(self.count, keys)
@@ -126,5 +137,6 @@ class Pattern:
     @_derived
     def by_columns(self) -> tuple[Tensor, Tensor]:
         """All that a product needs of the transpose: where each column begins, and the row of each entry."""
-        starts = Pattern(self.sizes[1:], [take(self.indices[1], self.column_order)], False).starts
-        return starts, take(self.indices[0], self.column_order)
+        rows, columns = self.indices
+        starts = cat([columns.new_zeros(1), columns.bincount(minlength=self.sizes[1]).cumsum(0)])
+        return starts, take(rows, self.column_order)

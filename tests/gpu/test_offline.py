@@ -23,8 +23,15 @@ from tensorlite.backends._cupy.plans import Problem, candidates
 from tensorlite.backends._kernels import Window
 from tensorlite.nn import functional as F
 
+# In C++, cuBLAS's header overloads some functions for older programs, so it is read as C.
 PASSED_ALIKE = """
+#include <cuComplex.h>
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#pragma push_macro("__cplusplus")
+#undef __cplusplus
 #include <cublas_v2.h>
+#pragma pop_macro("__cplusplus")
 #include <cudnn.h>
 #include <type_traits>
 template <class T> constexpr int kind() {
