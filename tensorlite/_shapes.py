@@ -108,6 +108,7 @@ def inverse(order: Sequence[int]) -> Order:
     return tuple(sorted(range(len(order)), key=order.__getitem__))
 
 
+@functools.cache
 def channels_last_order(ndim: int) -> Order:
     return (0, *range(2, ndim), 1)
 
@@ -127,6 +128,7 @@ def is_dense(shape: Shape, strides: Shape, order: Order | None = None) -> bool:
     return 0 in shape or all(size == 1 or a == b for size, a, b in zip(shape, strides, dense_strides(shape, order)))
 
 
+@functools.lru_cache(256)
 def memory_order(strides: Shape) -> Order:
     return tuple(sorted(range(len(strides)), key=lambda dim: -abs(strides[dim])))
 

@@ -167,7 +167,7 @@ def winograd_results(monkeypatch):
     ("shape", "filters", "padding"),
     [
         ((9, 37, 30, 23), 45, 1), ((4, 200, 8, 7), 300, 1), ((3, 64, 41, 38), 32, 0), ((2, 70, 21, 34), 290, (3, 2)),
-        ((40, 130, 4, 4), 150, 1),
+        ((40, 130, 4, 4), 150, 1), ((24, 17, 33, 31), 29, 1),
     ],
 )  # fmt: skip
 def test_winograd_in_all_three_directions(shape, filters, padding, winograd_results):
@@ -177,6 +177,29 @@ def test_winograd_in_all_three_directions(shape, filters, padding, winograd_resu
     with tl.backend("numba", conv_engine="direct"):
         assert_matches_float64(lambda T, x, w, b: T.conv2d(x, w, b, 1, padding), *arrays)
     assert len(winograd_results) == 3
+
+
+@pytest.mark.parametrize(
+    ("size", "stride", "padding"), [(5, 1, 2), ((5, 6), 1, "same"), (5, 2, 2), ((6, 5), (1, 2), (0, 5)), (9, 1, 4)]
+)
+def test_larger_filters_are_stacked_for_winograd(size, stride, padding, winograd_results):
+    arrays = normal(4, 61, 41, 39), normal(93, 61, *np.broadcast_to(size, 2)) / 40, normal(93)
+    assert_matches_float64(lambda T, x, w, b: T.conv2d(x, w, b, stride, padding), *arrays)
+    assert winograd_results == [True] * (3 if stride == 1 else 2)
+
+
+@pytest.mark.parametrize(("shape", "stride", "bias"), [((1, 20, 7, 6), 1, True), ((2, 9, 11), 2, False)])
+def test_many_filters_at_few_positions(shape, stride, bias, backend):
+    arrays = normal(*shape), normal(101, shape[1], *[3] * (len(shape) - 2)), *[normal(101)] * bias
+    name = f"conv{len(shape) - 2}d"
+    assert_matches_float64(lambda T, *xs: getattr(T, name)(*xs, stride=stride, padding=1), *arrays)
+
+
+@pytest.mark.parametrize("channels", [2, 3, 21, 24])
+def test_norms_of_channels_that_do_not_fill_vectors(channels):
+    arrays = normal(6, channels, 36, 40) + 3, normal(channels), normal(channels, seed=2)
+    assert_matches_float64(lambda T, x, w, b: T.nn.functional.batch_norm(x, None, None, w, b, True), *arrays)
+    assert_matches_float64(lambda T, x, w, b: T.nn.functional.group_norm(x, 1, w, b), *arrays)
 
 
 @pytest.mark.parametrize("value", [inf, nan, 3e38])

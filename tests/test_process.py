@@ -152,9 +152,10 @@ def test_a_buffer_is_reused_only_when_nothing_refers_to_it(monkeypatch):
 
 def test_idle_buffers_are_bounded(monkeypatch):
     monkeypatch.setattr(buffers, "_cache", cache := buffers._Cache())
-    for count in range(100_000, 1_000_000, 10_000):
-        buffers.empty((count,), np.dtype(np.float32))
-    assert 0 < cache.idle_bytes + cache.busy_bytes <= 1.25 * 1.125 * 4_000_000
+    for most, slack in ((4e6, 32 * 2**20), (2e8, 0.25 * 1.125 * 2e8)):
+        for size in np.linspace(most / 10, most, 90, dtype=int).tolist():
+            buffers.empty((size,), np.dtype(np.uint8))
+        assert 0 < cache.idle_bytes + cache.busy_bytes <= 1.125 * most + slack
 
 
 @pytest.mark.parametrize("options", [[], ["--backend", "numpy"]])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 from .. import _dtypes, _shapes
@@ -25,6 +25,7 @@ _new = object.__new__
 _ABSENT: Any = object()
 _NO_OPTIONS: Options = {}
 _REAL_NUMBERS = (float, int)
+_ROW_MAJOR = [tuple(range(ndim)) for ndim in range(_shapes.MAX_DIMS + 1)]
 
 
 class Primitive:
@@ -44,6 +45,8 @@ class Primitive:
         mixes: Beside a first operand in half precision, the others may be float32.
         kernel: The kernel that does the arithmetic, if that is not ``forward``. Some backends give it half precision.
     """
+
+    takes_none = True
 
     def __init__(
         self,
@@ -136,7 +139,32 @@ class Primitive:
                 return operand._handle_op(self, operands, options)
         return self._run(operands, options)
 
+    def _as_they_are(self, operands: Operands) -> list[Array] | None:
+        """The arrays of row-major tensors that need nothing prepared, although some have a private layout."""
+        lead, arrays = operands[0], list[Array]()
+        if getattr(lead, "_dtype", None) not in self.direct:
+            return None
+        for x in operands:
+            if x is None and self.takes_none:
+                arrays.append(None)
+            elif not isinstance(x, Tensor) or x._dtype is not lead._dtype or x._backend.device is not lead.device:
+                return None
+            elif x._plain is not None:
+                arrays.append(x._array)
+            elif x._array is None and x._storage is not None and x._storage.order == _ROW_MAJOR[len(x._shape)]:
+                arrays.append(x._storage.array)
+            else:
+                return None
+        return arrays
+
     def _run(self, operands: Operands, options: Options) -> Any:
+        if (arrays := self._as_they_are(operands)) is not None:
+            self._check_shapes(operands)
+            backend = for_data(operands[0]._backend)
+            result = wrap(_quiet().run(self.forward, backend, *arrays, **options), backend)
+            if LOCAL.state.recording and self.recorder is not None:
+                self.recorder.record(result, operands, options)
+            return result
         operands = self._checked(operands)
         tensors = [tensor for name in self.tensors for tensor in as_tuple(options[name])]
         tensors += [operand for operand in operands if isinstance(operand, Tensor)]
@@ -158,6 +186,9 @@ class Primitive:
             if not isinstance(operand, Tensor) and (operand is not None or not position):
                 raise TypeError(f"{self.name}: needs a Tensor, got {type(operand).__name__}")
         return operands
+
+    def _check_shapes(self, tensors: Sequence[Tensor]) -> None:
+        """Only elementwise ops leave this to dispatch."""
 
     def _backend_for(self, tensors: list[Tensor]) -> Backend:
         backend = for_data(tensors[0]._backend) if tensors else for_device(None)
@@ -205,6 +236,8 @@ class Primitive:
 
 class Pointwise(Primitive):
     """An elementwise op on one or two operands. They broadcast, are promoted, and if two may be numbers."""
+
+    takes_none = False
 
     def __call__(self, a: Any, b: Any = _ABSENT, /, **options: Any) -> Any:
         if options:
@@ -279,6 +312,10 @@ class Pointwise(Primitive):
             else:
                 checked.append(number)
         return tuple(checked)
+
+    def _check_shapes(self, tensors: Sequence[Tensor]) -> None:
+        if tensors[0]._shape != tensors[-1]._shape:
+            _shapes.broadcast(self.name, tensors[0]._shape, tensors[-1]._shape)
 
     def _common_dtype(self, operands: Operands) -> _dtypes.dtype:
         return result_type(*operands)

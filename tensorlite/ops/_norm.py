@@ -41,6 +41,15 @@ def _stored_statistics(backend: Backend, mean: Array, variance: Array, *, eps: f
 
 
 @Primitive.define("native_batch_norm", kinds="f", channels_last=True, mixes=True, kernel="batch_norm")
+def _infer(
+    backend: Backend, x: Array, weight: Array, bias: Array, mean: Array, variance: Array, *, eps: float
+) -> Array:
+    """Evaluation in one step, for when no gradient will be wanted."""
+    invstd, *_ = _kernels.batch_summary(backend, mean, variance, (None, None), count=0, momentum=0.0, eps=eps)
+    return _normalise.forward(backend, x, weight, bias, mean, invstd, training=False)
+
+
+@Primitive.define("native_batch_norm", kinds="f", channels_last=True, mixes=True, kernel="batch_norm")
 def _normalise(
     backend: Backend, x: Array, weight: Array, bias: Array, mean: Array, invstd: Array, *, training: bool
 ) -> Array:
@@ -106,6 +115,8 @@ def _batch_norm(
     if (running_mean is None) != (running_var is None):
         raise ValueError(f"{op}: running_mean and running_var must be given together")
     count = input.numel() // max(input._shape[1], 1)
+    if not (training or LOCAL.state.recording or old_mean is None):
+        return _infer(input, weight, bias, old_mean, old_variance, eps=float(eps)), old_mean, old_mean
     if training:
         options = {"count": count, "momentum": 0.0 if old_mean is None else float(momentum), "eps": float(eps)}
         _, mean, invstd, new_mean, new_variance = _statistics(input, old_mean, old_variance, **options)

@@ -64,6 +64,7 @@ def advance(count: Any) -> Any:
     if type(count) is not Tensor or count._plain is None or count._backend.device is not CPU:
         count += 1
     else:
+        writes.check_writable("add_", count, False)
         count._array[...] = count._array.item() + 1
         writes.count_write(count)
     return count

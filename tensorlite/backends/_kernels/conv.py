@@ -44,6 +44,11 @@ class Window(NamedTuple):
     def output(self, image: Shape) -> Shape:
         return self.positions(self.padded(image))
 
+    @_remembered
+    def seen(self, image: Shape, rows: int) -> Shape:
+        """The part of the padded image that some rows of the output depend on."""
+        return ((rows - 1) * self.stride[0] + self.reach()[0], *self.padded(image)[1:])
+
     def interior(self, image: Shape) -> tuple[slice, ...]:
         return tuple(slice(start, start + size) for start, size in zip(self.before, image))
 
@@ -97,8 +102,7 @@ def _pieces(
     dtype = backend._dtype_of[like.dtype]
 
     def needed(rows: int) -> int:
-        padded = ((rows - 1) * window.stride[0] + window.reach()[0], *window.padded(shape[2:])[1:])
-        return conv_scratch(backend, shape[1], filters, padded, window, groups, dtype)
+        return conv_scratch(backend, shape[1], filters, window.seen(shape[2:], rows), window, groups, dtype)
 
     everything = slice(None)
     if (images := backend.conv_workspace // each if (each := needed(rows)) else batch) > 0:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import struct
 from typing import Any
 
 import numpy as np
@@ -86,7 +87,9 @@ def gamma_slope(backend: Backend, concentration: Array, sample: Array) -> Array:
 
 def hash_salts(key: Key, block: int = 0) -> list[int]:
     """One 32-bit word for each round of the dropout hash. Each block of 2**32 elements has its own."""
-    return np.random.SeedSequence(key[0], spawn_key=(key[1], block)).generate_state(len(HASH_MULTIPLIERS)).tolist()
+    import hashlib  # slow to import
+
+    return list(struct.unpack("<3I", hashlib.blake2s(struct.pack("<3Q", *key, block), digest_size=12).digest()))
 
 
 def keep_threshold(p: float) -> int:

@@ -17,7 +17,7 @@ import numpy as np
 from ... import _dtypes
 from ..._shapes import Shape
 from .._backend import PORTABLE, Array, Backend
-from .._kernels import Window, activations, attention, recurrent, sample_norm
+from .._kernels import Window, activations, attention, recurrent, resampling, sample_norm
 from .._numpy import KERNELS
 from . import buffers
 from .threads import COMPILING
@@ -63,7 +63,14 @@ _gate_by_size("dropout", "dropout")
 _gate_by_size("norm", "sum", "batch_moments", *_with_gradients("batch_norm", "group_norm"))
 _gate_by_size("rows", *_with_gradients("softmax", "log_softmax", "layer_norm"))
 _gate_by_size("pooling", "max_pool", "max_pool_grad", "sum_pool")
-_gate_by_size("optim", "sgd_step", "adam_step")
+_gate_by_size("sparse", "resample")
+
+
+@NUMBA.kernel("step_all")
+def _step_all(backend: Backend, jobs: list[list[Array]], **options: Any) -> Any:
+    if jobs[0][0].dtype not in _FLOATS or sum(job[-1].size for job in jobs) < _LEAST_ELEMENTS:
+        return NotImplemented
+    return _compiled("optim", "step_all")(jobs, **options)
 
 
 @NUMBA.kernel("matmul")
@@ -163,9 +170,12 @@ def _gate_conv(name: str, products: Callable[..., int]) -> None:
             count, (window, groups) = products(x, other, *args), args[-2:]
             if roomy and count < _LEAST_PRODUCTS:
                 return NotImplemented
-            plain = (window.size, window.stride, window.dilation, groups) == ((3, 3), (1, 1), (1, 1), 1)
-            if plain and count >= _LEAST_WINOGRAD and x.dtype == np.float32:
-                result = _compiled("winograd", name)(backend.conv_workspace, x, other, *args)
+            plain = (window.size, window.stride) == ((3, 3), (1, 1))
+            fits = (window.dilation, groups) == ((1, 1), 1) and (
+                plain or (len(window.size) == 2 and min(window.size) > 4)
+            )
+            if fits and count >= _LEAST_WINOGRAD and x.dtype == np.float32:
+                result = _compiled("winograd" if plain else "stacking", name)(backend.conv_workspace, x, other, *args)
                 if result is not NotImplemented:
                     return result
         return _compiled("conv", name)(x, other, *args)

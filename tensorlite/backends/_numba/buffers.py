@@ -17,6 +17,7 @@ from ..._shapes import Shape
 _ALIGNMENT = 64
 _SMALLEST, _LARGEST = 1 << 14, 1 << 28  # bytes; other sizes come straight from NumPy
 _MOST_IDLE, _MOST_FILLED = 1 << 30, 1 << 24
+_LEAST_SLACK = 1 << 25  # inference holds little at once, but in many sizes
 
 
 def aligned(size: int) -> np.ndarray:
@@ -52,16 +53,18 @@ class _Cache:
     def lend(self, size: int, count: int, dtype: Any) -> np.ndarray:
         self.collect()
         found = self.take(size) if size in self.idle else None
-        # Keep no more than a quarter over the most that was ever in use at once.
-        self.peak_bytes = max(self.peak_bytes, self.busy_bytes + size)
-        while self.idle and self.idle_bytes > min(self.peak_bytes * 5 // 4 - self.busy_bytes - size, _MOST_IDLE):
-            self.take(next(iter(self.idle)))
         if found is None:
+            # Keep no more than a quarter over the most that was ever in use at once.
+            peak = max(self.peak_bytes, self.busy_bytes + size)
+            allowed = peak + max(peak // 4, _LEAST_SLACK)
+            while self.idle and self.idle_bytes > min(allowed - self.busy_bytes - size, _MOST_IDLE):
+                self.take(next(iter(self.idle)))
             found = aligned(size).data
         array = np.frombuffer(found, dtype, count)
         lease = _Lease(array, self.ended.append)  # a built-in callback cannot swallow a Ctrl-C
         lease.block, self.leases[id(lease)] = found, lease
         self.busy_bytes += size
+        self.peak_bytes = max(self.peak_bytes, self.busy_bytes)
         return array
 
     def take(self, size: int) -> memoryview:

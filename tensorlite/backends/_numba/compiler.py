@@ -77,7 +77,7 @@ def _unpacker(kinds: list[Any]) -> Any:
 
 _NULL = ctypes.c_void_p()
 _NULL_AT = ctypes.addressof(_NULL)
-_DATA_AT = object.__basicsize__  # in NumPy's C interface, the data pointer follows the object header
+DATA_AT = object.__basicsize__  # in NumPy's C interface, the data pointer follows the object header
 
 
 class Compiled:
@@ -99,7 +99,7 @@ class Compiled:
         """The arguments as a block. The caller keeps the arrays alive while the block is in use."""
         slots = list(args)
         for position in self.arrays:
-            slots[position] = _NULL_AT if args[position] is None else id(args[position]) + _DATA_AT
+            slots[position] = _NULL_AT if args[position] is None else id(args[position]) + DATA_AT
         return self.layout.pack(*slots)
 
     def address(self, itemsize: int) -> int:

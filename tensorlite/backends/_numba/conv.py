@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -16,16 +18,28 @@ from .copying import channels_last, channels_second, copy_into, dense
 from .products import contract
 
 
-def _padded(x: Array, before: Shape, after: Shape) -> Array:
+@functools.lru_cache(256)
+def _frame(image: Shape, before: Shape, after: Shape) -> tuple[Shape, Any, list[Any]]:
+    """The size of a padded image, and the indices of its inside and of its borders."""
+    inside = [slice(start, start + size) for start, size in zip(before, image)]
+    borders = [
+        (*[slice(None)] * dim, border)
+        for dim, (part, end) in enumerate(zip(inside, after), 1)
+        for border, width in ((slice(part.start), part.start), (slice(part.stop, None), end))
+        if width
+    ]
+    return tuple(part.stop + end for part, end in zip(inside, after)), (slice(None), *inside), borders
+
+
+def padded_image(x: Array, before: Shape, after: Shape) -> Array:
     """A row-major (batch, *image, channels) with zeros round the image."""
-    if not any(before + after):
+    image, inside, borders = _frame(x.shape[2:], before, after)
+    if not borders:
         return channels_last(x)
-    inside = [slice(start, start + size) for start, size in zip(before, x.shape[2:])]
-    padded = buffers.empty((len(x), *(part.stop + end for part, end in zip(inside, after)), x.shape[1]), x.dtype)
-    for dim, part in enumerate(inside, 1):
-        for border in (slice(part.start), slice(part.stop, None)):
-            padded[(slice(None),) * dim + (border,)] = 0
-    copy_into(padded[:, *inside], x.transpose(channels_last_order(x.ndim)))
+    padded = buffers.empty((len(x), *image, x.shape[1]), x.dtype)
+    for border in borders:
+        padded[border] = 0
+    copy_into(padded[inside], x.transpose(channels_last_order(x.ndim)))
     return padded
 
 
@@ -51,14 +65,22 @@ def _filters(weight: Array, groups: int) -> Array:
 
 
 def _input_windows(x: Array, window: Window, groups: int) -> Array:
-    padded = _padded(x, window.before, window.after)
+    padded = padded_image(x, window.before, window.after)
     return _windows(padded, groups, window.output(x.shape[2:]), window.stride, window.size, window.dilation)
 
 
 def conv_piece(x: Array, weight: Array, bias: Array | None, window: Window, groups: int) -> Array:
-    out = buffers.empty((len(x), *window.output(x.shape[2:]), len(weight)), x.dtype)
+    positions, windows = (len(x), *window.output(x.shape[2:])), _input_windows(x, window, groups)
+    if groups == 1 < math.prod(window.size) and 2 * math.prod(positions) < len(weight) and weight.flags.c_contiguous:
+        # With few positions it is cheaper to repack the windows, and to read the weight where it is.
+        rank = len(window.size)
+        columns = dense(windows[0].transpose(-1, *range(rank + 1, 2 * rank + 1), *range(rank + 1)))
+        product = np.empty((len(weight), math.prod(positions)), x.dtype)
+        contract(product, weight.reshape(len(weight), -1), columns.reshape(weight[0].size, -1), None, 0)
+        return channels_second(dense(product.T if bias is None else product.T + bias).reshape(*positions, -1))
+    out = buffers.empty((*positions, len(weight)), x.dtype)
     bias = None if bias is None else dense(bias).reshape(groups, -1)
-    contract(_by_group(out, groups), _input_windows(x, window, groups), _filters(weight, groups), bias, 1)
+    contract(_by_group(out, groups), windows, _filters(weight, groups), bias, 1)
     return channels_second(out)
 
 
@@ -75,7 +97,7 @@ def conv_input_grad_piece(grad: Array, weight: Array, image: Shape, window: Wind
     dims = list(zip(image, grad.shape[2:], window.reach(), window.stride, window.before))
     before = tuple(max((reach - 1 - pad) // stride, 0) for _, _, reach, stride, pad in dims)
     after = tuple(max((size - 1 + pad) // stride + 1 - outputs, 0) for size, outputs, _, stride, pad in dims)
-    padded, filters = _padded(grad, before, after), _filters(weight, groups).mT
+    padded, filters = padded_image(grad, before, after), _filters(weight, groups).mT
     if max(window.stride) > 1:  # transposing once is faster than gathering for each phase
         filters = dense(filters)
     out = buffers.empty((len(grad), *image, weight.shape[1] * groups), grad.dtype)

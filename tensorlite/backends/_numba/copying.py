@@ -31,8 +31,23 @@ def offsets(shape: Shape, strides: Shape) -> np.ndarray:
     )
 
 
+@functools.lru_cache(1024)
+def _in_elements(strides: Shape, itemsize: int) -> Shape:
+    return tuple(stride // itemsize for stride in strides)
+
+
 def steps(x: Array) -> Shape:
-    return tuple([stride // x.itemsize for stride in x.strides])
+    return _in_elements(x.strides, x.itemsize)
+
+
+@functools.lru_cache(1024)
+def _broadcasting(shape: Shape, strides: Shape, itemsize: int, ndim: int) -> Shape:
+    return (0,) * (ndim - len(shape)) + tuple(stride // itemsize * (size > 1) for size, stride in zip(shape, strides))
+
+
+def broadcast_steps(x: Array, ndim: int = 0) -> Shape:
+    """With zero for a dimension of one, and for those that are missing from ``ndim``."""
+    return _broadcasting(x.shape, x.strides, x.itemsize, ndim)
 
 
 @inline

@@ -13,7 +13,7 @@ from ..._shapes import Shape, memory_order
 from .._backend import Array
 from .._kernels.activations import GELU_CUBIC, GELU_LINEAR
 from .compiler import Floats, Int64s
-from .copying import copy_into, empty_in, locate, run_items, runs_of, steps
+from .copying import broadcast_steps, copy_into, empty_in, locate, run_items, runs_of
 from .frontend import inline
 from .pool import parallel
 from .simd import fma, lanes, load, splat, store, where, zeros
@@ -37,10 +37,6 @@ def _plan(shape: Shape, a: Shape, b: Shape) -> tuple[Any, ...]:
             size *= merged.pop()[0]
         merged.append((size, *moves))
     return order, np.array(merged[-2::-1], np.int64), *merged[-1]
-
-
-def _broadcast_steps(x: Array, ndim: int) -> Shape:
-    return (0,) * (ndim - x.ndim) + tuple([step if size > 1 else 0 for size, step in zip(x.shape, steps(x))])
 
 
 def _map(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -67,7 +63,9 @@ def _map(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
         if b.dtype != a.dtype:
             return NotImplemented
         shape = a.shape if b.shape in (a.shape, ()) else np.broadcast_shapes(a.shape, b.shape)
-        order, outer, length, a_step, b_step = _plan(shape, *[_broadcast_steps(x, len(shape)) for x in (a, b)])
+        order, outer, length, a_step, b_step = _plan(
+            shape, broadcast_steps(a, len(shape)), broadcast_steps(b, len(shape))
+        )
         if 0 in shape or (length < _SHORTEST_RUN and len(outer)):
             return NotImplemented
         out = empty_in(order, shape, a.dtype)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -55,13 +56,24 @@ def _sum_columns(
             store(sums, second, left, products)
 
 
+@functools.lru_cache(256)
+def _folded(stack: int, size: int, channels: int) -> tuple[int, int, int]:
+    """The rows and columns of a matrix once several rows are taken as one, and how many. That fills the vectors."""
+    rows = size // (stack * channels)
+    fold = math.gcd(rows, 16 // math.gcd(channels, 16)) if channels < 256 and rows >= 256 else 1
+    return rows // fold, channels * fold, fold
+
+
 def _column_sums(stack: int, a: Array, a_shift: Array | None, b: Array | None, b_shift: Array | None) -> Array:
     """Both sums, as (2, stack, columns), in float64 so that they neither drift nor cancel."""
-    rows, columns = a.size // (stack * a.shape[-1]), a.shape[-1]
-    block = max(items_for(rows * stack, 64), items_for(ITEM, columns), 32)
+    rows, columns, fold = _folded(stack, a.size, a.shape[-1])
+    if fold > 1:
+        a_shift, b_shift = (x if x is None else np.tile(x, fold) for x in (a_shift, b_shift))
+    block = max(items_for(rows * stack, 64), items_for(ITEM, columns), 32 // fold)
     sums = np.zeros((stack, items_for(rows, block), 2, columns))
     _sum_columns(stack * sums.shape[1], a, a_shift, b, b_shift, sums, rows, columns, block)
-    return np.add.reduce(sums, 1).swapaxes(0, 1)
+    sums = np.add.reduce(sums, 1).swapaxes(0, 1)
+    return sums if fold == 1 else np.add.reduce(sums.reshape(2, stack, fold, -1), 2)
 
 
 @parallel
@@ -85,13 +97,10 @@ def _scale_columns(
 def _scaled(stack: int, x: Array, mean: Array, scale: Array, shift: Any, other: Array = None, weight: Any = 0) -> Array:
     """``(x - mean) * scale + shift + other * weight``, where ``x`` or ``other`` may be None."""
     like = other if x is None else x
-    out, columns = buffers.empty(like.shape, like.dtype), like.shape[-1]
-    rows, block, terms = (
-        like.size // (stack * columns),
-        items_for(ITEM, columns),
-        np.empty((stack, 4, columns), like.dtype),
-    )
+    out, (rows, columns, fold) = buffers.empty(like.shape, like.dtype), _folded(stack, like.size, like.shape[-1])
+    block, terms = items_for(ITEM, columns), np.empty((stack, 4, like.shape[-1]), like.dtype)
     terms[:, 0], terms[:, 1], terms[:, 2], terms[:, 3] = mean, scale, shift, weight
+    terms = terms if fold == 1 else np.tile(terms, fold)
     _scale_columns(stack * items_for(rows, block), out, x, other, terms, rows, columns, block)
     return channels_second(out)
 
@@ -104,7 +113,7 @@ def sum(x: Array, *, dims: tuple[int, ...], keepdim: bool = False) -> Any:
         return NotImplemented
     sizes = [x.shape[dim] for dim in order]
     stack, columns = math.prod(sizes[: places[0]]), math.prod(sizes[places[-1] + 1 :])
-    if columns < 4 or x.size < 32 * stack * columns:
+    if columns < 2 or x.size < 32 * stack * columns:
         return NotImplemented
     totals = _column_sums(stack, x.transpose(order).reshape(-1, columns), None, None, None)[0].astype(x.dtype)
     totals = totals.reshape([1 if dim in dims else x.shape[dim] for dim in order]).transpose(inverse(order))

@@ -1,4 +1,4 @@
-"""Optimizer steps that read and write each array once, in place."""
+"""Optimizer steps that read and write each array once, in place, and take all the parameters in one launch."""
 
 from __future__ import annotations
 
@@ -6,36 +6,38 @@ from typing import Any
 
 import numpy as np
 
-from .._backend import Array
-from .compiler import Floats, Int64s
+from .._backend import Array, Kernel
+from .._kernels import sgd_step
+from .compiler import DATA_AT, Floats, Int64s
 from .copying import ITEM, dense, dense_order, items_for, run_items, runs_of
+from .frontend import inline
 from .pool import parallel
-from .simd import fma, given, lanes, load, prefetch, sqrt, store, where
+from .simd import advanced, data, fma, given, lanes, load, prefetch, sqrt, store, where
+
+_SGD_SETTINGS = "lr", "momentum", "dampening", "weight_decay", "nesterov"
+_ADAM_SETTINGS = "step_size", "square_correction", "beta1", "beta2", "eps", "weight_decay", "shrink"
+_FIRST_ITEM, _COUNT, _ARRAYS, _JOB = 0, 1, 2, 7  # a job's row in the table; its arrays are the gradient and the rest
 
 
-def _in_place(kernel: parallel, targets: tuple[Array | None, ...], grad: Array, *settings: Any) -> Any:
-    order = dense_order(targets[0])
-    if order is None or not all(x is None or x.transpose(order).flags.c_contiguous for x in targets):
-        return NotImplemented
-    kernel(items_for(grad.size), *targets, dense(grad.transpose(order)), grad.size, *settings)
-    return targets
+@inline
+def _job_of(item: int, jobs: Int64s, count: int) -> Int64s:
+    low, high = 0, count - 1
+    while low < high:
+        middle = (low + high + 1) >> 1
+        low, high = (middle, high) if jobs[middle * _JOB + _FIRST_ITEM] <= item else (low, middle - 1)
+    return advanced(jobs, low * _JOB)
 
 
 @parallel
 def _sgd(
-    item: int,
-    param: Floats,
-    velocity: Floats,
-    grad: Floats,
-    count: int,
-    lr: float,
-    momentum: float,
-    dampening: float,
-    weight_decay: float,
-    nesterov: int,
-) -> None:
-    stop = min((item + 1) * ITEM, count)
-    for at in range(item * ITEM, stop, lanes(param)):
+    item: int, like: Floats, jobs: Int64s, count: int, lr: float, momentum: float, dampening: float,
+    weight_decay: float, nesterov: int,
+) -> None:  # fmt: skip
+    job = _job_of(item, jobs, count)
+    grad, param, velocity = data(job[_ARRAYS], like), data(job[_ARRAYS + 1], like), data(job[_ARRAYS + 2], like)
+    start = (item - job[_FIRST_ITEM]) * ITEM
+    stop = min(start + ITEM, job[_COUNT])
+    for at in range(start, stop, lanes(param)):
         value, step = load(param, at, stop - at), load(grad, at, stop - at)
         if weight_decay:
             step = fma(weight_decay, value, step)
@@ -46,37 +48,26 @@ def _sgd(
         store(param, at, stop - at, fma(-lr, step, value))
 
 
-def sgd_step(
-    param: Array,
-    velocity: Array | None,
-    grad: Array,
-    *,
-    lr: float,
-    momentum: float,
-    dampening: float,
-    weight_decay: float,
-    nesterov: bool,
-) -> Any:
-    return _in_place(_sgd, (param, velocity), grad, lr, momentum, dampening, weight_decay, nesterov)
-
-
 @parallel
 def _adam(
-    item: int, param: Floats, mean: Floats, square: Floats, peak: Floats, grad: Floats, count: int, rows: Int64s,
-    width: int, step_size: float, square_correction: float, beta1: float, beta2: float, eps: float,
-    weight_decay: float, shrink: float,
+    item: int, like: Floats, jobs: Int64s, count: int, rows: Int64s, width: int, step_size: float,
+    square_correction: float, beta1: float, beta2: float, eps: float, weight_decay: float, shrink: float,
 ) -> None:  # fmt: skip
-    """The gradient is ``count`` elements, in rows of ``width`` that belong to ``rows``, or else is all of it."""
-    listed = count // width
-    first, last, start, stop = runs_of(item, width, listed)
+    """A gradient is of the whole parameter, or else is in rows of ``width`` that belong to ``rows``."""
+    job = _job_of(item, jobs, count)
+    grad, param, mean = data(job[_ARRAYS], like), data(job[_ARRAYS + 1], like), data(job[_ARRAYS + 2], like)
+    square, peak = data(job[_ARRAYS + 3], like), data(job[_ARRAYS + 4], like)
+    length = width if given(rows) else job[_COUNT]
+    listed = job[_COUNT] // length
+    first, last, start, stop = runs_of(item - job[_FIRST_ITEM], length, listed)
     for row in range(first, last):
-        base = rows[row] * width if given(rows) else 0
+        base = rows[row] * length if given(rows) else 0
         if given(rows):
             for x in (param, mean, square):
-                prefetch(x, rows[min(row + 4, listed - 1)] * width, width)
+                prefetch(x, rows[min(row + 4, listed - 1)] * length, length)
         for column in range(start, stop, lanes(param)):
             at, left = base + column, stop - column
-            value, slope, moment = load(param, at, left), load(grad, row * width + column, left), load(mean, at, left)
+            value, slope, moment = load(param, at, left), load(grad, row * length + column, left), load(mean, at, left)
             if weight_decay:
                 slope = fma(weight_decay, value, slope)
             moment = fma(1 - beta1, slope - moment, moment)
@@ -90,15 +81,35 @@ def _adam(
             store(param, at, left, shrink * value - step_size * moment / fma(sqrt(second), 1 / square_correction, eps))
 
 
-def adam_step(
-    param: Array, mean: Array, square: Array, peak: Array | None, grad: Array, rows: Array = None, **settings: float
-) -> Any:
-    names = ("step_size", "square_correction", "beta1", "beta2", "eps", "weight_decay", "shrink")
-    targets, numbers = (param, mean, square, peak), [settings[name] for name in names]
-    if rows is None:
-        return _in_place(_adam, targets, grad, None, grad.size, *numbers)
-    if not grad.size or not all(x is None or x.flags.c_contiguous for x in targets):
+def _in_one_order(job: list[Array]) -> list[Array] | None:
+    """The gradient and then the rest, as row-major views in the parameter's order, if the rest allow that."""
+    *targets, grad = job
+    if not targets[0].flags.c_contiguous and (order := dense_order(targets[0])) is not None:
+        *targets, grad = (x if x is None else x.transpose(order) for x in job)
+    return [dense(grad), *targets] if all(x is None or x.flags.c_contiguous for x in targets) else None
+
+
+def step_all(jobs: list[list[Array]], step: Kernel, rows: Array = None, **settings: Any) -> Any:
+    arrays = [_in_one_order(job) for job in jobs if job[-1].size]
+    # A parameter that is listed twice steps twice, which threads must not do at once.
+    if (
+        None in arrays
+        or len({id(job[0]) for job in jobs}) < len(jobs)
+        or not (rows is None or jobs[0][0].flags.c_contiguous)
+    ):
         return NotImplemented
-    width = grad.size // len(rows)
-    _adam(run_items(width, len(rows)), *targets, dense(grad), grad.size, np.ascontiguousarray(rows), width, *numbers)
-    return targets
+    table, items, width = [], 0, 0 if rows is None else jobs[0][-1].size // len(rows)
+    for job in filter(None, arrays):
+        table += [items, job[0].size, *[0 if x is None else id(x) + DATA_AT for x in job], 0, 0][:_JOB]
+        items += items_for(job[0].size) if rows is None else run_items(width, len(rows))
+    given = items, jobs[0][0], np.array(table, np.int64), len(arrays)
+    if step is sgd_step:
+        _sgd(*given, *[settings[name] for name in _SGD_SETTINGS])
+    else:
+        _adam(
+            *given,
+            rows if rows is None else np.ascontiguousarray(rows),
+            width,
+            *[settings[name] for name in _ADAM_SETTINGS],
+        )
+    return [job[:-1] for job in jobs]

@@ -7,7 +7,6 @@ pool taken does its own items alone. The whole exchange is in compiled code, so 
 from __future__ import annotations
 
 import atexit
-import contextlib
 import ctypes
 import os
 import threading
@@ -18,7 +17,7 @@ from llvmlite import ir
 from numba import types
 
 from . import buffers
-from .compiler import Compiled, Int64s
+from .compiler import DATA_AT, Compiled, Int64s
 from .frontend import inline
 from .simd import Call, instruction
 from .target import IS_X86
@@ -30,6 +29,7 @@ _PATIENCE = 1 << 14  # idle polls before a worker sleeps: about half a milliseco
 
 _YIELD = ctypes.windll.kernel32.SwitchToThread if os.name == "nt" else ctypes.CDLL(None).sched_yield  # type: ignore[attr-defined]
 _YIELD_AT = ctypes.cast(_YIELD, ctypes.c_void_p).value
+_BYTES_AT = bytes.__basicsize__ - 1  # where the contents of a bytes object start
 _Entry = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_char_p)  # calling one releases the GIL
 
 
@@ -161,8 +161,10 @@ class _Pool:
     def wake(self) -> None:
         for alarm in self.alarms:
             if alarm.locked():
-                with contextlib.suppress(RuntimeError):  # another caller was quicker
+                try:  # noqa: SIM105
                     alarm.release()
+                except RuntimeError:  # another caller was quicker
+                    pass
 
     def close(self) -> None:
         self.shared[_CLOSED] = 1
@@ -201,8 +203,7 @@ class parallel(Compiled):
     """
 
     def __call__(self, items: int, *args: Any) -> None:
-        code, pool = self.address(args[0].itemsize), _current()
-        block = ctypes.c_char_p(self.pack(*args))
+        code, pool, block = self.address(args[0].itemsize), _current(), self.pack(*args)
         if items > 1:
             pool.wake()
-        pool.launch(int(items), _launch.pack(pool.shared, code, ctypes.c_void_p.from_buffer(block).value, _YIELD_AT))
+        pool.launch(int(items), _launch.layout.pack(id(pool.shared) + DATA_AT, code, id(block) + _BYTES_AT, _YIELD_AT))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from ..._shapes import Shape, dense_strides
 from .._backend import Array
 from . import buffers
 from .compiler import Floats, Int64s
-from .copying import blocks, copy_into, dense, items_for, offsets, steps
+from .copying import blocks, broadcast_steps, copy_into, dense, items_for, offsets, steps
 from .pool import claim, parallel, release, scratch
 from .simd import advanced, given, lanes, zeros
 from .target import VECTOR_BYTES
@@ -36,6 +36,7 @@ from .tiles import (
 _ROW_BLOCK = 16 * TILE_ROWS  # this much of the left operand stays in cache while the panels go by
 _MOST_COLUMN_BYTES = 1024  # and so does a block of the right one that is this wide
 _ENOUGH_ITEMS = 32
+_MOST_KEPT = 1 << 12
 _AS_IT_IS, _COPIED, _TRANSPOSED, _LANEWISE = range(4)  # how an item gets at the right operand
 
 _PACKED_ROWS = offsets((_ROW_BLOCK // TILE_ROWS, TILE_ROWS), (PACKED_TILE, 1))
@@ -110,7 +111,7 @@ class _Plan(NamedTuple):
     items: int
     parts: int  # into which the depth is cut
     room: int
-    tables: list[tuple[Shape, Shape]]
+    tables: list[Any]  # a long one is given by its shape and steps, and kept elsewhere only while it is in use
     numbers: tuple[int, ...]
 
 
@@ -170,7 +171,8 @@ def _plan(
     items = math.prod(batch) * parts * items_for(rows, row_block) * items_for(columns, column_block)
     room = packs_a * _LEFT_ROOM + (b_way in (_COPIED, _TRANSPOSED)) * min(DEPTH_BLOCK, depth) * column_block
     numbers = rows, depth, columns, row_block, column_block, share, math.prod(shape), packs_a, b_way, b[-1]
-    return _Plan(items, parts, room, tables, numbers)
+    kept = [offsets(*each) if math.prod(each[0]) <= _MOST_KEPT else each for each in tables]
+    return _Plan(items, parts, room, kept, numbers)
 
 
 def panels(b: Array, batch_dims: int = 0) -> tuple[Array, Shape]:
@@ -187,12 +189,7 @@ def panels(b: Array, batch_dims: int = 0) -> tuple[Array, Shape]:
         copy_into(by_panel[..., :whole, :], b[..., : whole * width].reshape(*b.shape[:-1], whole, width))
     if rest:
         copy_into(by_panel[..., whole, :rest], b[..., whole * width :])
-    return packed, (*_steps(by_panel)[:-2], math.prod(b.shape[batch_dims:-1]))
-
-
-def _steps(x: Array) -> Shape:
-    """With zero for a dimension of one, which may then broadcast."""
-    return tuple([step if size > 1 else 0 for size, step in zip(x.shape, steps(x))])
+    return packed, (*broadcast_steps(by_panel)[:-2], math.prod(b.shape[batch_dims:-1]))
 
 
 @functools.lru_cache(1024)
@@ -220,18 +217,27 @@ def contract(out: Array, a: Array, b: Array, bias: Array | None, batch_dims: int
         )
         b = b if b.strides[-1] == b.itemsize else dense(b)
         bias, batch_dims, way = None if bias is None else bias[:, 0], 0, _LANEWISE
-    deep, b_steps = b.shape[batch_dims:-1], _steps(b)
+    deep, b_steps = b.shape[batch_dims:-1], broadcast_steps(b)
     if b_steps[-1] not in (0, 1) or (not b_steps[-1] and b.shape[-1] > 1):
         if _is_one_run(deep, b_steps[batch_dims:-1]):
             way = _TRANSPOSED
         else:
             b, b_steps = panels(b, batch_dims)
-    bias_steps = b_steps if bias is None else _steps(bias)
+    bias_steps = b_steps if bias is None else broadcast_steps(bias)
     plan = _plan(
-        out.shape, steps(out), deep, _steps(a), b_steps, bias_steps, batch_dims, out.itemsize, way, get_num_threads()
+        out.shape,
+        steps(out),
+        deep,
+        broadcast_steps(a),
+        b_steps,
+        bias_steps,
+        batch_dims,
+        out.itemsize,
+        way,
+        get_num_threads(),
     )
     target = out if plan.parts == 1 else buffers.empty((plan.parts, *out.shape), out.dtype)
-    tables = [offsets(*each) for each in plan.tables]
+    tables = [offsets(*each) if type(each) is tuple else each for each in plan.tables]
     _product(plan.items, target, a, b, bias, *scratch(plan.room, out.dtype), *tables, _PACKED_ROWS, *plan.numbers)
     if plan.parts > 1:
         np.add.reduce(target, 0, out=out)
@@ -239,10 +245,11 @@ def contract(out: Array, a: Array, b: Array, bias: Array | None, batch_dims: int
 
 def matmul(a: Array, b: Array, bias: Array | None) -> Array:
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]) if max(a.ndim, b.ndim) > 2 else ()
-    if _cost(b.mT, a.mT) < 0.75 * _cost(a, b):
+    rows, columns = a.shape[-2], b.shape[-1]
+    if _cost(columns, rows, a.strides[-2], a.itemsize) < 0.75 * _cost(rows, columns, b.strides[-1], a.itemsize):
         result = dense(matmul(b.mT, a.mT, None).mT)
         return result if bias is None else np.add(result, bias, out=result)
-    out = buffers.empty((*batch, a.shape[-2], b.shape[-1]), a.dtype)
+    out = buffers.empty((*batch, rows, columns), a.dtype)
     bias = None if bias is None else dense(bias)
     if batch:
         a, b, bias = (x if x is None else x[(None,) * (out.ndim - x.ndim)] for x in (a, b, bias))
@@ -250,8 +257,8 @@ def matmul(a: Array, b: Array, bias: Array | None) -> Array:
     return out
 
 
-def _cost(a: Array, b: Array) -> float:
+@functools.lru_cache(1024)
+def _cost(rows: int, columns: int, column_stride: int, itemsize: int) -> float:
     """Roughly the cycles for each step of depth, to choose between ``a @ b`` and the transpose of ``b.T @ a.T``."""
-    rows, columns = a.shape[-2], b.shape[-1]
-    products = TILE_ROWS * items_for(rows, TILE_ROWS) * items_for(columns * b.itemsize, VECTOR_BYTES)
-    return products + columns * (0.25 if b.strides[-1] == b.itemsize else 1)
+    products = TILE_ROWS * items_for(rows, TILE_ROWS) * items_for(columns * itemsize, VECTOR_BYTES)
+    return products + columns * (0.25 if column_stride == itemsize else 1)

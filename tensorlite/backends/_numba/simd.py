@@ -299,6 +299,17 @@ def advanced(call: Call) -> Any:
     return call.builder.gep(call.values[0], [call.arg(1)])
 
 
+@instruction(lambda slot, like: like)
+def data(call: Call) -> Any:
+    """``data(slot, like)``: the pointer that is kept at the address ``slot``, or null if that is zero."""
+    builder, kind = call.builder, call.values[1].type
+    found = cgutils.alloca_once_value(builder, kind(None))
+    builder.store(kind(None), found)
+    with builder.if_then(builder.icmp_signed("!=", call.arg(0), _I64(0))):
+        builder.store(builder.load(builder.inttoptr(call.arg(0), kind.as_pointer())), found)
+    return builder.load(found)
+
+
 def _operator(function: Any, on_floats: str | None, on_integers: str | None, symbol: str | None = None) -> None:
     def typer(a: Any, b: Any) -> Any:
         vector = _vector_among(a, b)

@@ -1,19 +1,24 @@
-"""Kernels that pick rows of a dense matrix by index: sparse products, gathers and scatters."""
+"""Kernels that pick rows of a dense matrix by index: sparse products, resizing, gathers and scatters."""
 
 from __future__ import annotations
 
+import functools
+import math
 from typing import Any
 
 import numpy as np
 
+from ..._shapes import with_size
 from .._backend import Array
+from .._kernels.resampling import Resize, taps
 from . import buffers
 from .compiler import Floats, Int64s
-from .copying import ITEM, dense, items_for
+from .copying import ITEM, channels_last, channels_second, dense, items_for
 from .frontend import inline
 from .pool import parallel
 from .simd import advanced, fma, given, lane_sum, lanes, load, prefetch, store, zeros
 
+_MOST_RESIZED_ROWS = 1 << 18  # whose tables are kept
 _AHEAD = 12  # entries between asking for a row and using it
 _SUM_BLOCK = 256  # summing block by block keeps long rows accurate in float32
 
@@ -71,6 +76,26 @@ def spmm(x: Array, values: Array | None, starts: Array, columns: Array) -> Array
     arrays = [each if each is None else np.ascontiguousarray(each) for each in (values, starts, columns)]
     _spmm(items_for(len(columns) + rows, share), out, dense(x), *arrays, rows, width, share)
     return out
+
+
+@functools.lru_cache(64)
+def _resizing_matrix(resize: Resize, repeats: int, size: int, dtype: np.dtype) -> tuple[Array, ...]:
+    """A resize as a CSR matrix, repeated along the diagonal."""
+    sources, weights = taps(resize)
+    real = (sources < size).T
+    columns = (np.arange(repeats)[:, None] * size + sources.T[real]).ravel()
+    starts = np.concatenate([[0], np.tile(real.sum(1), repeats).cumsum()])
+    return None if weights is None else np.tile(weights.T[real].astype(dtype), repeats), starts, columns
+
+
+def resample(x: Array, *, dim: int, resize: Resize) -> Any:
+    """With the channels last, what lies beyond ``dim`` is a row that a sparse product moves whole."""
+    repeats = math.prod(x.shape[2:dim]) * len(x)
+    if dim < 2 or x.shape[1] < 4 or repeats * max(resize.size, resize.outputs) > _MOST_RESIZED_ROWS:
+        return NotImplemented
+    x = channels_last(x)
+    out = spmm(x.reshape(repeats * x.shape[dim - 1], -1), *_resizing_matrix(resize, repeats, x.shape[dim - 1], x.dtype))
+    return channels_second(out.reshape(with_size(x.shape, dim - 1, len(out) // repeats)))
 
 
 @parallel

@@ -34,7 +34,7 @@ from .winograd_tiles import FILTER, INPUT, OUTPUT, POINTS, restore, tiling, tran
 
 _LANES = VECTOR_BYTES // 4
 _HALF = POINTS * 16  # room for the transforms' 36 vectors
-_LEAST_CHANNELS = 32
+_LEAST_CHANNELS = 6
 
 _TILES, _CHANNELS, _BLOCK_TILES, _BLOCK_CHANNELS, _POINT_STEP, _SIZE, _ACROSS, _COUNT = range(8)
 
@@ -151,6 +151,18 @@ def _plan(rows: int, depth: int, columns: int, transposed: bool) -> tuple[Any, .
     return a, b, out, width, *(tables[::-1] if transposed else tables), np.arange(deep) * width
 
 
+def _filled(count: int, vectors: int = 1) -> int:
+    """A part of a vector costs as much as all of it."""
+    return items_for(count, vectors * _LANES) * vectors * _LANES
+
+
+def cost(batch: int, outputs: Shape, channels: int, columns: int) -> float:
+    """Roughly, in multiplications: the products, and the transforms of the images and of the filters."""
+    tiles = batch * math.prod(items_for(size, OUTPUT) for size in outputs)
+    products = (POINTS * max(tiles, TILE_ROWS) + 150) * channels * _filled(columns, 2)
+    return products + 300 * tiles * (_filled(channels) + _filled(columns)) if channels >= _LEAST_CHANNELS else math.inf
+
+
 def _contract(
     a: Array, before: Shape, b: Array, bias: Array | None, outputs: Shape, transposed: bool, workspace: int
 ) -> Any:
@@ -160,9 +172,8 @@ def _contract(
     finite, since one infinity spoils its whole tile.
     """
     tiles, channels, columns = len(a) * math.prod(items_for(size, OUTPUT) for size in outputs), a.shape[1], b.shape[1]
-    # Rough costs in multiplications: the products, and the transforms of the images and of the filters.
-    cost = (POINTS * max(tiles, TILE_ROWS) + 150) * channels * columns + 300 * tiles * (channels + columns)
-    if min(channels, columns) < _LEAST_CHANNELS or cost > 0.8 * 9 * len(a) * math.prod(outputs) * channels * columns:
+    direct = 9 * len(a) * math.prod(outputs) * channels * max(_filled(columns), 1.5 * _LANES)
+    if cost(len(a), outputs, channels, columns) > 0.8 * direct:
         return NotImplemented
     rows, depth = (channels, tiles) if transposed else (tiles, channels)
     a_cut, b_cut, out_cut, width, a_rows, a_depth, b_depth = _plan(rows, depth, columns, transposed)

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 from ... import _dtypes, distributed
 from ..._api import ones, zeros
 from ..._core.tensor import Tensor
+from ...ops._steps import advance
 from .. import functional as F
 from .. import init
 from ..parameter import Parameter
@@ -88,7 +89,7 @@ class _BatchNorm(_NormBase):
         mean, variance = (None, None) if frozen else (self.running_mean, self.running_var)
         output = self._normalise(input, mean, variance, momentum)
         if counting:
-            self.num_batches_tracked.add_(1)
+            advance(self.num_batches_tracked)
         return output
 
     def _normalise(self, input: Tensor, mean: Tensor | None, variance: Tensor | None, momentum: float) -> Tensor:
