@@ -285,7 +285,8 @@ def transpose_tile(call: Call) -> None:
 def prefetch(call: Call) -> None:
     """``prefetch(pointer, offset, count)``: start reading up to four cache lines that will be needed soon."""
     builder, per_line = call.builder, 512 // call.types[0].dtype.bitwidth
-    for line in range(4):
+    known = getattr(call.types[2], "literal_value", 4 * per_line)
+    for line in range(min(-(-known // per_line), 4)):
         further = builder.select(
             builder.icmp_signed(">", call.arg(2), _I64(line * per_line)), _I64(line * per_line), _I64(0)
         )

@@ -19,7 +19,7 @@ WIDEST = REGISTERS // 8  # vectors in a row of the tile: six rows of sums, and o
 PANEL_BYTES = WIDEST * VECTOR_BYTES
 DEPTH_BLOCK = 256  # this much of a panel stays in cache; summing block by block also keeps float32 accurate
 PACKED_TILE = 8 * (DEPTH_BLOCK + 2)  # elements; the two spare steps spread tiles over the cache's sets
-_AHEAD = 6
+_AHEAD, _PANEL_FLOATS = 6, PANEL_BYTES // 4
 ADD, SET, SET_WITH_BIAS = range(3)  # what a product does to its output
 
 
@@ -84,6 +84,8 @@ def _tiled(tile: Any) -> Any:
             fresh = start == 0 and mode != ADD
             initial = load(bias, 0, count, zero) if fresh and mode == SET_WITH_BIAS else zero
             for row in range(0, rows, TILE_ROWS):
+                for later in range(TILE_ROWS):  # they arrive while the sums are made
+                    prefetch(out, out_rows[min(row + later, rows - 1)], _PANEL_FLOATS)
                 s0, s1, s2, s3, s4, s5 = tile(
                     initial, a, advanced(a_rows, row), rows - row, advanced(a_depth, start),
                     b, advanced(b_depth, start), min(DEPTH_BLOCK, depth - start), count,
