@@ -43,12 +43,28 @@ def graph(T, x):
     return ((T.arange(300 * 200).view(300, 200) ** 2 % 31 == 1) * x).to_sparse_csr()
 
 
-ACTIVATIONS = "gelu silu elu selu hardswish hardtanh leaky_relu sigmoid tanh".split()
+ACTIVATIONS = "gelu silu elu selu hardswish hardtanh leaky_relu sigmoid tanh softplus logsigmoid".split()
 CASES = {
     **{name: (lambda T, F, x, name=name: getattr(F, name)(4 * x), [(131, 257)]) for name in ACTIVATIONS},
     "softmax": (lambda T, F, x: x.softmax(1) + x.log_softmax(1), [(70, 1001)]),
     "layer norm": (lambda T, F, x, w, b: F.layer_norm(x + 50, (333,), w, b), [(7, 31, 333), (333,), (333,)]),
     "group norm": (lambda T, F, x, w, b: F.group_norm(x, 7, w, b), [(3, 21, 19, 23), (21,), (21,)]),
+    "planes": (lambda T, F, x, w, b: F.batch_norm(x + 50, None, None, w, b, True), [(3, 21, 19, 23), (21,), (21,)]),
+    "stored statistics": (
+        lambda T, F, x, w: F.batch_norm(x, w.detach(), w.detach().exp(), w),
+        [(3, 21, 19, 23), (21,)],
+    ),
+    "row sums": (lambda T, F, x: x.sum(-1) + x.mT.sum((1, 2))[:, None], [(7, 31, 333)]),
+    "where": (
+        lambda T, F, a, b: T.where(a > b, a, b * b) + a.masked_fill(b < 0, 2) + T.where(a[:1].mT > 0, 1.5, a.mT).mT,
+        [(5, 67, 131), (67, 131)],
+    ),
+    "powers": (lambda T, F, x: sum((x.abs() + 1) ** power for power in (2, 3, -1, -2, 0.5, -0.5, 1.7)), [(131, 257)]),
+    "a small first operand": (lambda T, F, x, row: (1 - x) * T.maximum(row, x) / (3 + row.abs()), [(131, 257), (257,)]),
+    "resized": (
+        lambda T, F, x: F.interpolate(x, (40, 17), mode="bicubic", antialias=True) + F.interpolate(x, (40, 17)),
+        [(3, 21, 19, 23)],
+    ),
     "linear": (lambda T, F, x, w, b: F.linear(x, w, b), [(1103, 301), (277, 301), (277,)]),
     "batches": (lambda T, F, a, b: a.mT @ b, [(3, 1, 70, 45), (2, 70, 83)]),
     "depthwise": (lambda T, F, x, w: F.conv2d(x, w, padding=2, groups=77), [(3, 77, 13, 21), (77, 1, 5, 5)]),
@@ -161,3 +177,23 @@ def test_memory_is_flat_over_a_thousand_steps_and_the_cache_can_be_emptied():
     assert marks[1] < marks[0] + 100_000 and buffers._cache.idle_bytes + len(buffers._cache.ended)
     tl.cpu.empty_cache()
     assert not buffers._cache.idle and not buffers._cache.ended
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("name", "exp log log1p sqrt rsqrt reciprocal square abs neg sign".split())
+def test_maps_are_accurate_over_the_whole_range(name, dtype):
+    """Every size of float, denormals too, to within three units in the last place."""
+    rng, limits = np.random.default_rng(0), np.finfo(dtype)
+    bits = rng.integers(0, 2**limits.bits, 50_000, f"uint{limits.bits}").view(dtype)
+    edges = [0.0, -0.0, 1, -1, np.inf, -np.inf, np.nan, limits.max, limits.tiny, limits.smallest_subnormal]
+    near = [
+        rng.uniform(-2, 2, 20_000),
+        1 + rng.normal(size=999) * 1e-4,
+        np.linspace(-1.1, 1.1, 9999) * np.log(limits.max),
+    ]
+    x = np.concatenate([bits[~np.isnan(bits)], edges, *near], dtype=dtype)
+    exact = {"rsqrt": lambda x: 1 / np.sqrt(x), "neg": np.negative, "sign": lambda x: np.nan_to_num(np.sign(x))}
+    with np.errstate(all="ignore"):
+        wanted = (exact.get(name) or getattr(np, name))(x.astype(np.longdouble)).astype(dtype)
+    got = getattr(tl, name)(tl.from_numpy(x)).numpy()
+    np.testing.assert_allclose(got, wanted, 3 * limits.eps, 2 * limits.smallest_subnormal)

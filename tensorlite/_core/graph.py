@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from .tensor import Tensor
 
 Edges = Sequence["Node | None"]
-next_number = itertools.count(1).__next__  # one clock orders all nodes and all writes
+CLOCK = itertools.count(1)  # one clock orders all nodes and all writes
+next_number = CLOCK.__next__
 LAST_WRITE = [0]  # to any tensor, by that clock: a node that is newer has nothing to check
 
 

@@ -8,6 +8,7 @@ A write through a view is recorded on the base, and the nodes of all its views a
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -16,7 +17,7 @@ from .. import _dtypes, _shapes
 from ..backends import _host, _kernels
 from ..backends._backend import Array, Backend
 from ..backends._selection import for_data
-from .graph import LAST_WRITE, Edges, Leaf, Node, check_savable, next_number
+from .graph import CLOCK, LAST_WRITE, Edges, Leaf, Node, check_savable
 from .modes import INFERENCE_COUNTER, LOCAL
 from .storage import replay
 from .tensor import Tensor, wrap
@@ -132,7 +133,8 @@ def write(op: str, target: Tensor, value: Tensor, index: Index | None = None, ac
 def count_write(target: Tensor) -> None:
     counter = target._ensure_counter()
     counter[0] += 1
-    LAST_WRITE[0] = counter[1] = next_number()
+    LAST_WRITE[:] = itertools.islice(CLOCK, 1)  # in one step, so that no thread can store an earlier time afterwards
+    counter[1] = LAST_WRITE[0]
     if target._storage is not None:
         target._storage.writes += 1
 

@@ -11,7 +11,7 @@ import numpy as np
 from .._shapes import dense_strides, memory_order
 from ._backend import Array, Backend, Kernel
 from ._host import offsets
-from ._kernels import add, empty, gather, scatter, sort_keys, spmm
+from ._kernels import add, empty, gather, multiply, rsqrt, scatter, sort_keys, spmm, standard
 from ._kernels.reduction import SHORT_SUM, argsort
 
 _PIECE = 1 << 16  # elements that fit in a cache
@@ -63,6 +63,17 @@ def _scatter_reduce(backend: Backend, x: Array, values: Array, *, index: tuple[A
     result = x.copy()
     _fold_at(getattr(np, combine), result, index, values)
     return result
+
+
+def _pow(backend: Backend, x: Array, exponent: Array) -> Any:
+    """The usual exponents as products and roots, which are many times quicker. PyTorch does the same."""
+    power = exponent.item() if not exponent.ndim and x.dtype.kind == "f" else None
+    if power in (2, 3, -2):
+        square = multiply(backend, x, x)
+        return square if power == 2 else multiply(backend, square, x) if power == 3 else np.reciprocal(square)
+    if power in (0.5, -0.5, -1):
+        return {0.5: standard("sqrt"), -0.5: rsqrt, -1: standard("reciprocal")}[power](backend, x)
+    return NotImplemented
 
 
 def _sum(backend: Backend, x: Array, *, dims: tuple[int, ...], keepdim: bool = False) -> Any:
@@ -138,6 +149,7 @@ KERNELS: dict[str, Kernel] = {
     "gather": _gather,
     "scatter": _scatter,
     "scatter_reduce": _scatter_reduce,
+    "pow": _pow,
     "sum": _sum,
     "accumulate": _accumulate,
     "arg_extreme": _arg_extreme,

@@ -156,7 +156,7 @@ def fmod(input: Operand, other: Operand) -> Tensor:
 def _pow(backend: Backend, base: Array, exponent: Array) -> Array:
     xp = backend.xp
     if not _is_integer(backend, base):
-        return xp.pow(base, exponent)
+        return _kernels.standard("pow", 2)(backend, base, exponent)
     # A negative power of an integer rounds to zero, unless the base is 1 or -1.
     powers = xp.pow(base, xp.where(exponent < 0, exponent % 2, exponent))
     return xp.where((exponent < 0) & (xp.abs(base) != 1), 0, powers)
@@ -196,7 +196,7 @@ def float_power(input: Operand, exponent: Operand) -> Tensor:
 
 def _binary(name: str, *rules: Callable[..., Tensor], **traits: Any) -> Primitive:
     """A primitive for a function of the standard."""
-    op = Pointwise(lambda backend, a, b: getattr(backend.xp, name)(a, b), name, kinds="buif", **traits)
+    op = Pointwise(_kernels.standard(name, 2), name, kinds="buif", **traits)
     op.gradients(*rules)
     return op
 

@@ -10,7 +10,7 @@ from typing import Any
 from .. import _dtypes
 from .._core.tensor import Tensor
 from .._dispatch import Pointwise, Primitive, check_kind
-from ..backends._backend import Array, Backend
+from ..backends import _kernels
 from ._arithmetic import conjugate as c
 from ._comparison import where
 from ._complex import complex
@@ -18,7 +18,7 @@ from ._export import export, in_float32, named
 
 
 def _primitive(name: str, rule: Callable[..., Tensor], standard_name: str = "", **traits: Any) -> Pointwise:
-    op = Pointwise(lambda backend, x: getattr(backend.xp, standard_name or name)(x), name, **traits)
+    op = Pointwise(_kernels.standard(standard_name or name), name, **traits)
     op.gradients(rule)
     return op
 
@@ -60,11 +60,7 @@ publish(_primitive("abs", lambda grad, x: grad * x.sgn(), kinds="uifc"), "the ab
 publish(_primitive("square", lambda grad, x: grad * c(2 * x)), "the square")
 
 
-@Pointwise.define(floats=True)
-def _rsqrt(backend: Backend, x: Array) -> Array:
-    return backend.xp.reciprocal(backend.xp.sqrt(x))
-
-
+_rsqrt = Pointwise(_kernels.rsqrt, floats=True)
 _rsqrt.gradients(lambda grad, result: -0.5 * grad * c(result * result * result))
 publish(_rsqrt, "``1 / sqrt(x)``")
 
@@ -95,11 +91,7 @@ def flat(grad: Tensor) -> Tensor:
     return grad.new_zeros(grad._shape)
 
 
-@Pointwise.define(kinds="buif")
-def _sign(backend: Backend, x: Array) -> Array:
-    return backend.xp.where(backend.xp.isnan(x), 0, backend.xp.sign(x))
-
-
+_sign = Pointwise(_kernels.sign, kinds="buif")
 _sign.gradients(flat)
 publish(_sign, "the sign, as -1, 0 or 1,")
 publish(_primitive("floor", flat, kinds="uif"), "the floor")

@@ -53,14 +53,20 @@ def case(name, call, dtypes=FLOATS):
 
 
 LAST = (0, 2, 3, 1)
-for name in ("add", "subtract", "multiply", "divide", "remainder", "floor_divide"):
+for name in ("add", "subtract", "multiply", "divide", "remainder", "floor_divide", "maximum", "minimum"):
     case(name, lambda f, x: f(x.odd(5, 300), x(5, 300)))
 case(
     "add",
     lambda f, x: (f(x(2, 5, 3, 4, order=LAST), x(5, 1, 1)), f(x(3, 1), x(4)[::-1]), f(x(0, 2), x(2)), f(x(), x())),
 )
-OPTIONS = {"leaky_relu": {"slope": 0.2}, "elu": {"depth": 1.5, "rate": 0.7}, "hardtanh": {"low": -0.5, "high": 1.0}}
-for name in "relu sigmoid tanh silu gelu gelu_tanh leaky_relu elu hardtanh hardswish".split():
+for name in "abs negative square sqrt rsqrt exp log".split():
+    case(name, lambda f, x: f(x.odd(99)))
+OPTIONS = {"softplus": {"beta": 1.5, "threshold": 2.0}} | {
+    "leaky_relu": {"slope": 0.2},
+    "elu": {"depth": 1.5, "rate": 0.7},
+    "hardtanh": {"low": -0.5, "high": 1.0},
+}
+for name in "relu sigmoid tanh silu gelu gelu_tanh leaky_relu elu hardtanh hardswish softplus".split():
     case(name, lambda f, x, name=name: f(x.odd(1100), **OPTIONS.get(name, {})))
     case(f"{name}_grad", lambda f, x, name=name: f(x(1100), x.odd(1100), **OPTIONS.get(name, {})))
 case("where", lambda f, x: f(x(3, 4), x(4), condition=x.index(0, 2, 2, 1, 4) > 0), EVERY)

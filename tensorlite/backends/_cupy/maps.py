@@ -16,6 +16,7 @@ from .sweeps import SUM, Map
 _HELPERS = f"""
 __device__ A normal_cdf(A x) {{ return erfc(x * A(-0.7071067811865476)) / 2; }}
 __device__ A clamp(A x, A low, A high) {{ x = x < low ? low : x; return x > high ? high : x; }}
+__device__ A smooth_ramp(A x) {{ return (x < 0 ? 0 : x) + log1p(exp(-fabs(x))); }}
 __device__ bool overshoots(A rest, A b) {{ return rest != 0 && (rest < 0) != (b < 0); }}
 __device__ A modulo(A a, A b) {{
     A rest = fmod(a, b);
@@ -36,6 +37,17 @@ _FORMULAS = {
     # CuPy's own lose every digit when the quotient is large.
     "remainder": ("a b", "", "modulo(a, b)"),
     "floor_divide": ("a b", "", "b == 0 ? a / b : quotient(a, b, fmod(a, b))"),
+    "maximum": ("a b", "", "a > b || a != a ? a : b"),
+    "minimum": ("a b", "", "a < b || a != a ? a : b"),
+    "abs": ("x", "", "fabs(x)"),
+    "negative": ("x", "", "-x"),
+    "square": ("x", "", "x * x"),
+    "sqrt": ("x", "", "sqrt(x)"),
+    "rsqrt": ("x", "", "1 / sqrt(x)"),
+    "exp": ("x", "", "exp(x)"),
+    "log": ("x", "", "log(x)"),
+    "softplus": ("x", "beta threshold", "x * beta > threshold ? x : smooth_ramp(x * beta) / beta"),
+    "softplus_grad": ("grad x", "beta threshold", "x * beta > threshold ? grad : grad * sigmoid(x * beta)"),
     "relu": ("x", "", "x < 0 ? 0 : x"),
     "relu_grad": ("grad y", "", "y <= 0 ? 0 : grad"),
     "sigmoid": ("x", "", "sigmoid(x)"),

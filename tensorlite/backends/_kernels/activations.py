@@ -74,6 +74,18 @@ def elu_grad(backend: Backend, grad: Array, x: Array, *, depth: float, rate: flo
 
 
 @kernel
+def softplus(backend: Backend, x: Array, *, beta: float, threshold: float) -> Array:
+    xp, scaled = backend.xp, x * beta
+    smooth = xp.maximum(scaled, 0.0) + xp.log1p(xp.exp(-xp.abs(scaled)))
+    return xp.where(scaled > threshold, x, smooth / beta)
+
+
+@kernel
+def softplus_grad(backend: Backend, grad: Array, x: Array, *, beta: float, threshold: float) -> Array:
+    return backend.xp.where(x * beta > threshold, grad, grad * sigmoid(backend, x * beta))
+
+
+@kernel
 def hardtanh(backend: Backend, x: Array, *, low: float, high: float) -> Array:
     return backend.xp.minimum(backend.xp.maximum(x, low), high)
 

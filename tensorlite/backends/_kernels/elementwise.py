@@ -2,11 +2,48 @@
 
 from __future__ import annotations
 
-from .._backend import Array, Backend, kernel
+from typing import Any
+
+from .._backend import Array, Backend, Kernel, kernel
 
 
 def conj(backend: Backend, x: Array) -> Array:
     return backend.xp.conj(x) if backend._dtype_of[x.dtype].is_complex else x
+
+
+def _from_namespace(name: str, operands: int) -> Kernel:
+    def unary(backend: Backend, x: Array) -> Array:
+        return getattr(backend.xp, name)(x)
+
+    def binary(backend: Backend, a: Array, b: Array) -> Array:
+        return getattr(backend.xp, name)(a, b)
+
+    function: Any = unary if operands == 1 else binary
+    function.__name__ = name
+    return function
+
+
+_TUNABLE = {
+    name: kernel(_from_namespace(name, operands))
+    for operands, names in ((1, "abs exp log log1p negative reciprocal sqrt square"), (2, "maximum minimum pow"))
+    for name in names.split()
+}
+
+
+def standard(name: str, operands: int = 1) -> Kernel:
+    """An elementwise function of the standard, as a named kernel if it is common enough to tune."""
+    return _TUNABLE.get(name) or _from_namespace(name, operands)
+
+
+@kernel
+def rsqrt(backend: Backend, x: Array) -> Array:
+    return backend.xp.reciprocal(backend.xp.sqrt(x))
+
+
+@kernel
+def sign(backend: Backend, x: Array) -> Array:
+    """As in PyTorch, that of NaN is zero."""
+    return backend.xp.where(backend.xp.isnan(x), 0, backend.xp.sign(x))
 
 
 @kernel

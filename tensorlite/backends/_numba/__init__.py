@@ -58,12 +58,25 @@ def _with_gradients(*names: str) -> list[str]:
 
 _gate_by_size("copying", "assign")
 _ACTIVATIONS = "relu", "sigmoid", "tanh", "silu", "gelu", "gelu_tanh", "leaky_relu", "elu", "hardtanh", "hardswish"
-_gate_by_size("maps", "add", "subtract", "multiply", "divide", *_with_gradients(*_ACTIVATIONS))
+_gate_by_size("maps", *_with_gradients(*_ACTIVATIONS, "softplus"))
+_gate_by_size("maps", "abs", "negative", "sign", "square", "reciprocal", "sqrt", "rsqrt", "exp", "log", "log1p")
 _gate_by_size("dropout", "dropout")
 _gate_by_size("norm", "sum", "batch_moments", *_with_gradients("batch_norm", "group_norm"))
 _gate_by_size("rows", *_with_gradients("softmax", "log_softmax", "layer_norm"))
 _gate_by_size("pooling", "max_pool", "max_pool_grad", "sum_pool")
 _gate_by_size("sparse", "resample")
+
+
+def _gate_broadcasting(name: str) -> None:
+    @NUMBA.kernel(name)
+    def gate(backend: Backend, a: Array, b: Array, **condition: Array) -> Any:
+        if max(a.size, b.size, *[x.size for x in condition.values()]) < _LEAST_ELEMENTS or a.dtype not in _FLOATS:
+            return NotImplemented
+        return _compiled("maps", name)(a, b, **condition)
+
+
+for _name in ("add", "subtract", "multiply", "divide", "maximum", "minimum", "where"):
+    _gate_broadcasting(_name)
 
 
 @NUMBA.kernel("step_all")

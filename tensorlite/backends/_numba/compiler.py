@@ -31,6 +31,7 @@ from .threads import COMPILING
 Floats = Any  # float32 or float64, the same for all in one call
 Doubles = Any
 Int64s = Any
+Bools = Any
 
 DEFINED: list[Compiled] = []
 _C_LIBRARY = {"memcpy", "memmove", "memset"}
@@ -124,7 +125,7 @@ class Compiled:
         return _loader().get_function_address(symbol)
 
     def _compile(self, floats: Any, symbol: str) -> bytes:
-        elements = {"Floats": floats, "Doubles": types.float64, "Int64s": types.int64}
+        elements = {"Floats": floats, "Doubles": types.float64, "Int64s": types.int64, "Bools": types.uint8}
         kinds = {"int": types.int64, "float": types.float64} | {name: types.CPointer(t) for name, t in elements.items()}
         body, unpack = inline(self.body), _unpacker([kinds[kind] for kind in self.kinds])
 

@@ -1,4 +1,7 @@
-"""Batch norm, group norm and column sums, on stacks of (rows, channels) matrices, with vectors across the channels."""
+"""Batch norm, group norm and column sums, on stacks of (rows, channels) matrices, with vectors across the channels.
+
+A row-major image has the channels outermost. It stays so, as a stack of planes with vectors along each.
+"""
 
 from __future__ import annotations
 
@@ -8,15 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from ..._shapes import inverse
+from ..._shapes import channels_last_order, inverse
 from .._backend import Array
 from . import buffers
 from .compiler import Doubles, Floats
 from .copying import ITEM, blocks, channels_last, channels_second, dense, dense_order, items_for
 from .frontend import inline
 from .pool import parallel
-from .simd import advanced, fma, given, lanes, load, store, to_double, zeros
+from .simd import advanced, fma, given, lane_numbers, lane_sum, lanes, load, splat, store, to_double, where, zeros
 
+_SHORTEST_PLANE = 32
 _STRIP = 4  # rows that are walked together: few enough for the prefetcher to follow
 
 
@@ -56,6 +60,43 @@ def _sum_columns(
             store(sums, second, left, products)
 
 
+@parallel
+def _sum_planes(
+    item: int, a: Floats, a_shift: Floats, b: Floats, b_shift: Floats, sums: Doubles, planes: int, length: int,
+    shifts: int, block: int,
+) -> None:  # fmt: skip
+    """Like ``_sum_columns``, for each plane. The shifts repeat after ``shifts`` planes."""
+    for plane in range(item * block, min((item + 1) * block, planes)):
+        from_a = a_shift[plane % shifts] if given(a_shift) else 0.0
+        from_b = b_shift[plane % shifts] if given(b_shift) else 0.0
+        total = products = to_double(zeros(a, 2))
+        for at in range(0, length, 2 * lanes(a)):
+            x = to_double(load(a, plane * length + at, length - at, total)) - from_a
+            x = x if length - at >= 2 * lanes(a) else where(lane_numbers(x) < length - at, x, 0)
+            total = total + x
+            if given(b):
+                y = to_double(load(b, plane * length + at, length - at, total)) - from_b
+                products = fma(x, y, products)
+        sums[plane], sums[planes + plane] = lane_sum(total), lane_sum(products)
+
+
+def _arranged(*arrays: Array) -> list[Array]:
+    """As (batch, ..., channels): row-major, or else all as planes."""
+    first = arrays[-1]
+    if first.flags.c_contiguous and first.shape[1] > 1 and math.prod(first.shape[2:]) >= _SHORTEST_PLANE:
+        return [dense(x).transpose(channels_last_order(x.ndim)) for x in arrays]
+    return [channels_last(x) for x in arrays]
+
+
+def _plane_sums(stack: int, a: Array, a_shift: Array | None, b: Array | None, b_shift: Array | None) -> Array:
+    planes = len(a) * a.shape[-1]
+    sums, block = np.empty((2, len(a), a.shape[-1])), items_for(ITEM, a.size // planes)
+    _sum_planes(
+        items_for(planes, block), a, a_shift, b, b_shift, sums, planes, a.size // planes, stack * a.shape[-1], block
+    )
+    return sums if stack > 1 else np.add.reduce(sums, 1, keepdims=True)
+
+
 @functools.lru_cache(256)
 def _folded(stack: int, size: int, channels: int) -> tuple[int, int, int]:
     """The rows and columns of a matrix once several rows are taken as one, and how many. That fills the vectors."""
@@ -66,6 +107,8 @@ def _folded(stack: int, size: int, channels: int) -> tuple[int, int, int]:
 
 def _column_sums(stack: int, a: Array, a_shift: Array | None, b: Array | None, b_shift: Array | None) -> Array:
     """Both sums, as (2, stack, columns), in float64 so that they neither drift nor cancel."""
+    if not a.flags.c_contiguous:
+        return _plane_sums(stack, a, a_shift, b, b_shift)
     rows, columns, fold = _folded(stack, a.size, a.shape[-1])
     if fold > 1:
         a_shift, b_shift = (x if x is None else np.tile(x, fold) for x in (a_shift, b_shift))
@@ -94,52 +137,76 @@ def _scale_columns(
             store(out, at, left, result)
 
 
+@parallel
+def _scale_planes(
+    item: int, out: Floats, x: Floats, other: Floats, terms: Floats, planes: int, length: int, stack: int,
+    channels: int, block: int,
+) -> None:  # fmt: skip
+    for plane in range(item * block, min((item + 1) * block, planes)):
+        own, stop = advanced(terms, plane // channels % stack * 4 * channels + plane % channels), (plane + 1) * length
+        mean, scale, shift, weight = own[0], own[channels], splat(own[2 * channels], zeros(out)), own[3 * channels]
+        for at in range(plane * length, stop, lanes(out)):
+            result = fma(load(other, at, stop - at), weight, shift) if given(other) else shift
+            store(out, at, stop - at, fma(load(x, at, stop - at) - mean, scale, result) if given(x) else result)
+
+
 def _scaled(stack: int, x: Array, mean: Array, scale: Array, shift: Any, other: Array = None, weight: Any = 0) -> Array:
     """``(x - mean) * scale + shift + other * weight``, where ``x`` or ``other`` may be None."""
     like = other if x is None else x
-    out, (rows, columns, fold) = buffers.empty(like.shape, like.dtype), _folded(stack, like.size, like.shape[-1])
-    block, terms = items_for(ITEM, columns), np.empty((stack, 4, like.shape[-1]), like.dtype)
+    terms = np.empty((stack, 4, like.shape[-1]), like.dtype)
     terms[:, 0], terms[:, 1], terms[:, 2], terms[:, 3] = mean, scale, shift, weight
+    if not like.flags.c_contiguous:
+        out, planes = buffers.empty(channels_second(like).shape, like.dtype), len(like) * like.shape[-1]
+        block = items_for(ITEM, like.size // planes)
+        _scale_planes(
+            items_for(planes, block), out, x, other, terms, planes, like.size // planes, stack, out.shape[1], block
+        )
+        return out
+    out, (rows, columns, fold) = buffers.empty(like.shape, like.dtype), _folded(stack, like.size, like.shape[-1])
+    block = items_for(ITEM, columns)
     terms = terms if fold == 1 else np.tile(terms, fold)
     _scale_columns(stack * items_for(rows, block), out, x, other, terms, rows, columns, block)
     return channels_second(out)
 
 
 def sum(x: Array, *, dims: tuple[int, ...], keepdim: bool = False) -> Any:
-    """Takes sums over dimensions that are together in memory and not innermost, such as a bias gradient."""
+    """Takes sums over dimensions that are together in memory, such as a bias gradient or the rows of a matrix."""
     order = dense_order(x)
     places = sorted(map(order.index, dims)) if order else []
     if not order or not places or places[-1] - places[0] >= len(dims):
         return NotImplemented
     sizes = [x.shape[dim] for dim in order]
     stack, columns = math.prod(sizes[: places[0]]), math.prod(sizes[places[-1] + 1 :])
-    if columns < 2 or x.size < 32 * stack * columns:
+    if x.size < 32 * stack * columns or stack * columns == 1:
         return NotImplemented
-    totals = _column_sums(stack, x.transpose(order).reshape(-1, columns), None, None, None)[0].astype(x.dtype)
+    if columns == 1:
+        totals = _plane_sums(stack, x.transpose(order).reshape(stack, -1, 1), None, None, None)[0].astype(x.dtype)
+    else:
+        totals = _column_sums(stack, x.transpose(order).reshape(-1, columns), None, None, None)[0].astype(x.dtype)
     totals = totals.reshape([1 if dim in dims else x.shape[dim] for dim in order]).transpose(inverse(order))
     return totals if keepdim else totals.squeeze(dims)
 
 
 def _moments(stack: int, x: Array) -> tuple[Array, Array]:
     """The mean and variance of each column of each matrix, in float64."""
-    x = x.reshape(stack, -1, x.shape[-1])
-    shift = np.where(np.isfinite(x[:, 0]), x[:, 0], 0)  # measured from a typical value, one pass is accurate enough
-    offset, square = _column_sums(stack, x, shift, x, shift) / x.shape[1]
+    first = x[(slice(stack), *[0] * (x.ndim - 2))].copy()
+    shift = np.where(np.isfinite(first), first, 0)  # measured from a typical value, one pass is accurate enough
+    offset, square = _column_sums(stack, x, shift, x, shift) / (x.size // shift.size)
     return shift + offset, np.maximum(square - offset * offset, 0)
 
 
 def batch_moments(x: Array) -> tuple[Array, ...]:
-    return tuple([each[0].astype(x.dtype) for each in _moments(1, channels_last(x))])
+    return tuple([each[0].astype(x.dtype) for each in _moments(1, *_arranged(x))])
 
 
 def batch_norm(x: Array, mean: Array, scale: Array, bias: Array | None) -> Array:
-    return _scaled(1, channels_last(x), mean, scale, 0 if bias is None else bias)
+    return _scaled(1, _arranged(x)[0], mean, scale, 0 if bias is None else bias)
 
 
 def batch_norm_grad(
     grad: Array, x: Array, weight: Array | None, mean: Array, invstd: Array, *, training: bool
 ) -> tuple[Array, Array, Array]:
-    grad, x, mean = channels_last(grad), channels_last(x), dense(mean)
+    (grad, x), mean = _arranged(grad, x), dense(mean)
     bias_grad, products = _column_sums(1, grad, None, x, mean)[:, 0]
     weight_grad, scale = products * invstd, invstd if weight is None else invstd * weight
     share = -scale / np.float64(x.size // x.shape[-1])
@@ -157,7 +224,7 @@ def _group_means(values: Array, groups: int) -> Array:
 
 
 def group_norm(x: Array, weight: Array | None, bias: Array | None, *, groups: int, eps: float) -> tuple[Array, ...]:
-    x, size = channels_last(x), x.shape[1] // groups
+    (x,), size = _arranged(x), x.shape[1] // groups
     means, variances = _moments(len(x), x)
     mean = _group_means(means, groups)
     invstd = (_group_means(variances + (means - mean) ** 2, groups) + eps) ** -0.5
@@ -171,7 +238,7 @@ def group_norm(x: Array, weight: Array | None, bias: Array | None, *, groups: in
 
 
 def group_norm_grad(grad: Array, x: Array, weight: Array | None, mean: Array, invstd: Array) -> tuple[Array, ...]:
-    grad, x, groups = channels_last(grad), channels_last(x), len(mean) // len(x)
+    (grad, x), groups = _arranged(grad, x), len(mean) // len(x)
     mean, invstd = (np.repeat(each.reshape(len(x), groups), x.shape[-1] // groups, 1) for each in (mean, invstd))
     sums, products = _column_sums(len(x), grad, None, x, mean)
     products, scale = products * invstd, invstd if weight is None else invstd * weight

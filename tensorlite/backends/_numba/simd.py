@@ -233,6 +233,23 @@ def into_exponent(call: Call) -> Any:
     return call.builder.bitcast(shifted, call.values[0].type)
 
 
+@instruction(lambda vector: types.UniTuple(vector, 2))
+def split_exponent(call: Call) -> Any:
+    """``split_exponent(vector)``: positive normal floats as ``m * 2**e``, with ``m`` from 0.707 to 1.414."""
+    builder, floats, (width, count) = (
+        call.builder,
+        call.values[0].type,
+        (call.types[0].element.bitwidth, call.types[0].lanes),
+    )
+    words = ir.VectorType(ir.IntType(width), count)
+    bits, least = (builder.bitcast(each, words) for each in (call.values[0], floats([0.5**0.5] * count)))
+    mantissa = words([23 if width == 32 else 52] * count)
+    exponent = builder.ashr(builder.sub(bits, least), mantissa)
+    reduced = builder.bitcast(builder.sub(bits, builder.shl(exponent, mantissa)), floats)
+    exponent = builder.sitofp(builder.trunc(exponent, ir.VectorType(_I32, count)), floats)
+    return call.context.make_tuple(builder, call.result, [reduced, exponent])
+
+
 def _across_lanes(combine: Callable[[Any, Any, Any], Any]) -> Any:
     def emit(call: Call) -> Any:
         vector, size = call.values[0], call.types[0].lanes

@@ -10,7 +10,7 @@ import numpy as np
 from numba import types
 
 from .frontend import inline
-from .simd import Call, absolute, copysign, fma, instruction, into_exponent, is_single, where
+from .simd import Call, absolute, copysign, fma, instruction, into_exponent, is_single, split_exponent, sqrt, where
 
 
 def _polynomial(single: Sequence[float], double: Sequence[float]) -> Any:
@@ -32,6 +32,7 @@ def _polynomial(single: Sequence[float], double: Sequence[float]) -> Any:
 
 _exp_tail = _polynomial(*([1 / math.factorial(power) for power in range(2, last + 1)] for last in (7, 13)))
 _LN2_HIGH = 355 / 512  # so few bits that its multiples are exact
+_EXP_OF_MINUS_40 = math.exp(-40)
 _LN2_LOW = -2.1219444005469058e-4
 
 
@@ -52,6 +53,36 @@ def exp(x: Any) -> Any:
     least, most = (-86.9, 89.0) if is_single(x) else (-708.0, 710.0)
     half, excess = _reduced(where(x > most, most, x))
     return where(x < least, 0, fma(excess, 2, 2) * half)
+
+
+@inline
+def gradual_exp(x: Any) -> Any:
+    """With the results that are too small to be normal numbers."""
+    tiny = x < (-80 if is_single(x) else -700)
+    result = exp(where(tiny, x + 40, x))
+    return where(tiny, result * _EXP_OF_MINUS_40, result)
+
+
+_log_tail = _polynomial(*([2 / power for power in range(3, last + 1, 2)] for last in (9, 23)))
+
+
+@inline
+def log(x: Any) -> Any:
+    """``log(m)`` is ``2 atanh(s)``, where ``s = (m - 1) / (m + 1)``."""
+    tiny = x < (2.0**-100 if is_single(x) else 2.0**-1000)
+    m, e = split_exponent(where(tiny, x * 2.0**60, x))
+    e, s = where(tiny, e - 60, e), (m - 1) / (m + 1)
+    near_one = fma(s, fma(s * s, _log_tail(s * s), 1 - m), m - 1)  # 2 s is (m - 1) (1 - s)
+    result = fma(e, _LN2_HIGH, fma(e, _LN2_LOW, near_one))
+    return where(x > 0, where(x < math.inf, result, x), where(x >= 0, -math.inf, sqrt(x)))
+
+
+@inline
+def log1p(x: Any) -> Any:
+    """The second term restores what adding one has rounded off."""
+    total = x + 1
+    lost = (x - (total - 1)) / total
+    return copysign(log(total) + where(lost != lost, 0, lost), x)
 
 
 @inline

@@ -11,7 +11,7 @@ from ..._core.generator import Generator
 from ..._core.tensor import Tensor
 from ..._dispatch import Pointwise, check_kind
 from ..._dtypes import DType, iinfo
-from ...backends._backend import Array, Backend, Kernel
+from ...backends._backend import Kernel
 from ...backends._kernels import activations as kernels
 from ...ops import _activations
 from ...ops._export import checked, in_float32, named
@@ -155,14 +155,16 @@ def selu(input: Tensor, inplace: bool = False) -> Tensor:
     return applied("selu", in_float32(lambda x: SELU_SCALE * _elu(x, depth=SELU_ALPHA, rate=1.0)), inplace, input)
 
 
-@Pointwise.define(kinds="f")
-def _softplus(backend: Backend, x: Array, *, beta: float, threshold: float) -> Array:
-    xp, scaled = backend.xp, x * beta
-    smooth = xp.maximum(scaled, 0.0) + xp.log1p(xp.exp(-xp.abs(scaled)))
-    return xp.where(scaled > threshold, x, smooth / beta)
+def _softplus_curvature(outer: Tensor, grad: Tensor, x: Tensor, beta: float, threshold: float) -> Tensor:
+    gate = sigmoid(x * beta)
+    return where(x * beta > threshold, 0, outer * grad * beta * gate * (1 - gate))
 
 
-_softplus.gradients(lambda grad, x, beta, threshold: where(x * beta > threshold, grad, grad * sigmoid(x * beta)))
+_softplus, _softplus_grad = Pointwise(kernels.softplus, kinds="f"), Pointwise(kernels.softplus_grad, kinds="f")
+_softplus.gradients(lambda grad, x, beta, threshold: _softplus_grad(grad, x, beta=beta, threshold=threshold))
+_softplus_grad.gradients(
+    lambda outer, x, beta, threshold: _softplus_grad(outer, x, beta=beta, threshold=threshold), _softplus_curvature
+)
 
 
 @checked
