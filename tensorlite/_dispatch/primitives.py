@@ -93,10 +93,11 @@ class Primitive:
         """
         self.recorder = Gradients(self.name, self.forward, rules, self.tensors + self.extras, False)
 
-    def on_small_arrays(self, *rules: Callable[..., Any]) -> None:
+    def on_small_arrays(self, *rules: Callable[..., Any] | None) -> None:
         """Give the rules again as ``rule(backend, grad, saved)`` on real NumPy arrays, for the very commonest ops.
 
-        On small tensors, dispatch costs several times the arithmetic. Each rule may save one thing at most.
+        On small tensors, dispatch costs several times the arithmetic. Each rule may save one thing at most, and None
+        passes the gradient on.
         """
         assert self.recorder is not None
         self.recorder.on_arrays = rules

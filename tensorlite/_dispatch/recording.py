@@ -15,7 +15,7 @@ from ..backends._backend import Array
 
 Fetch = Callable[[Sequence[Any], dict[str, Any], Tensor], Any]  # from the operands, the options and the result
 
-
+_NOTHING = ((), ())
 _ARRAY_RULE_DTYPES = (_dtypes.float32, _dtypes.float64)
 
 
@@ -51,7 +51,8 @@ class Gradients:
         self.fetchers = [_fetcher(name, operands) for name in reversed(others)]
         tensors = {*operands, *tensor_options, "result"}
         self.rules = [Rule(function, names, others + operands, tensors) for function, names in zip(functions, wanted)]
-        self.on_arrays: Sequence[Callable[..., Any]] = ()
+        self.on_arrays: Sequence[Any] = ()
+        self.saves = any(wanted)
         self.on_two_operands = len(self.rules) == 2 and not others
 
     def record(self, result: Tensor, operands: tuple[Any, ...], options: dict[str, Any]) -> None:
@@ -88,9 +89,11 @@ class Gradients:
         first = second = None
         usual = self.on_two_operands
         if isinstance(a, Tensor):
-            first, usual = a._node, usual and a._view is None and a._counter is not INFERENCE_COUNTER
+            first = a._node if a._view is None else a._current_node()
+            usual = usual and a._counter is not INFERENCE_COUNTER
         if isinstance(b, Tensor):
-            second, usual = b._node, usual and b._view is None and b._counter is not INFERENCE_COUNTER
+            second = b._node if b._view is None else b._current_node()
+            usual = usual and b._counter is not INFERENCE_COUNTER
         if not usual:
             self.record(result, (a, b), {})
         elif (first or second) and result._dtype._differentiable:
@@ -99,7 +102,8 @@ class Gradients:
             node.gradients, node.edges, node.hooks = self, (first, second), None
             node.shape, node.dtype, node.backend = result._shape, result._dtype, result._backend
             node.number = node.saved_at = next_number()
-            node.saved = [first and of_a.pick((a, b)), second and of_b.pick((a, b))]
+            operands = a, b
+            node.saved = (first and of_a.pick(operands), second and of_b.pick(operands)) if self.saves else _NOTHING
             node.holds_tensors = (first and of_a.tensors_at) or (second and of_b.tensors_at)
 
 
@@ -157,7 +161,7 @@ class OpNode(Node):
             if edge is None:
                 continue
             if not arguments:
-                part = rule(backend, grad)
+                part = grad if rule is None else rule(backend, grad)
             else:
                 (x,) = arguments
                 part = rule(backend, grad, x._read() if isinstance(x, Tensor) else x)

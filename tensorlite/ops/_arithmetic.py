@@ -35,7 +35,7 @@ def _scaled(op: str, input: Operand, other: Operand, alpha: Number) -> Operand:
 
 ADD = Pointwise(_kernels.add)
 ADD.gradients(lambda grad: grad, lambda grad: grad)
-ADD.on_small_arrays(lambda backend, grad: grad, lambda backend, grad: grad)
+ADD.on_small_arrays(None, None)
 
 
 @export(inplace=True)
@@ -46,7 +46,7 @@ def add(input: Operand, other: Operand, *, alpha: Number = 1) -> Tensor:
 
 _sub = Pointwise(_kernels.subtract, "sub", kinds="uifc")
 _sub.gradients(lambda grad: grad, lambda grad: -grad)
-_sub.on_small_arrays(lambda backend, grad: grad, lambda backend, grad: -grad)
+_sub.on_small_arrays(None, lambda backend, grad: -grad)
 
 
 @export("subtract", inplace=True)

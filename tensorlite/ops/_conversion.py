@@ -214,6 +214,8 @@ def tolist(input: Tensor) -> Any:
 @method()
 def item(input: Tensor) -> Any:
     """Return the one element as a Python number."""
+    if input._plain is _dtypes.float32 and not input._shape and input._backend.device is _device.CPU:
+        return input._array.item()  # a loss, or an optimizer's count of steps
     if input.numel() != 1:
         raise RuntimeError(f"item: a tensor with {input.numel()} elements cannot be converted to a number")
     return _host.to_list(input._to_host().reshape(()))

@@ -9,7 +9,7 @@ from typing import Any
 
 from .. import _dtypes
 from .._core.tensor import Tensor
-from .._dispatch import Pointwise, Primitive, check_kind
+from .._dispatch import Pointwise, check_kind
 from ..backends import _kernels
 from ._arithmetic import conjugate as c
 from ._comparison import where
@@ -23,9 +23,9 @@ def _primitive(name: str, rule: Callable[..., Tensor], standard_name: str = "", 
     return op
 
 
-def publish(op: Primitive, doc: str, *aliases: str) -> None:
+def publish(op: Any, doc: str, *aliases: str) -> None:
     def definition(input: Tensor) -> Tensor:
-        return op(input)
+        return op.of_one(input)
 
     export(*aliases, inplace=True)(named(op.name, f"Return {doc} of each element.", definition))
 

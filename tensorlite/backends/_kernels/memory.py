@@ -65,7 +65,10 @@ def zeros(backend: Backend, shape: Shape, dtype: Any) -> Array:
 def full(backend: Backend, shape: Shape, value: _dtypes.Number, dtype: _dtypes.dtype) -> Array:
     if not value and math.copysign(1, value.real) > 0:
         return zeros(backend, shape, backend._native_dtype(dtype))
-    return copy(backend, backend.xp.broadcast_to(scalar(backend, value, dtype), shape))
+    filler = scalar(backend, value, dtype)
+    if backend._strided:
+        return assign(backend, empty(backend, shape, filler.dtype), (...,), filler)
+    return copy(backend, backend.xp.broadcast_to(filler, shape))
 
 
 @kernel
