@@ -179,15 +179,6 @@ def test_winograd_in_all_three_directions(shape, filters, padding, winograd_resu
     assert len(winograd_results) == 3
 
 
-@pytest.mark.parametrize(
-    ("size", "stride", "padding"), [(5, 1, 2), ((5, 6), 1, "same"), (5, 2, 2), ((6, 5), (1, 2), (0, 5)), (9, 1, 4)]
-)
-def test_larger_filters_are_stacked_for_winograd(size, stride, padding, winograd_results):
-    arrays = normal(4, 61, 41, 39), normal(93, 61, *np.broadcast_to(size, 2)) / 40, normal(93)
-    assert_matches_float64(lambda T, x, w, b: T.conv2d(x, w, b, stride, padding), *arrays)
-    assert winograd_results == [True] * (3 if stride == 1 else 2)
-
-
 @pytest.mark.parametrize(("shape", "stride", "bias"), [((1, 20, 7, 6), 1, True), ((2, 9, 11), 2, False)])
 def test_many_filters_at_few_positions(shape, stride, bias, backend):
     arrays = normal(*shape), normal(101, shape[1], *[3] * (len(shape) - 2)), *[normal(101)] * bias

@@ -97,6 +97,12 @@ def copy(backend: Backend, x: Array, order: Order | None = None) -> Array:
     return copy(backend, x.transpose(order)).transpose(inverse(order))
 
 
+def reshape(backend: Backend, x: Array, shape: Shape) -> Array:
+    """Where the dimensions change and ``x`` is not row-major, ``copy`` is quicker than the namespace's own."""
+    moves = backend._strided and len(shape) != x.ndim and not x.flags.c_contiguous
+    return backend.xp.reshape(copy(backend, x) if moves else x, shape)
+
+
 def clone(backend: Backend, x: Array) -> Array:
     """A copy in the layout of ``x``."""
     return copy(backend, x, memory_order(x.strides) if backend._strided and not x.flags.c_contiguous else None)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from .._backend import Array, Backend, kernel
+from .memory import reshape
 
 
 @kernel
@@ -18,5 +19,5 @@ def linear(backend: Backend, x: Array, weight: Array, bias: Array | None) -> Arr
     if x.ndim == 2:
         return matmul(backend, x, weight.mT, bias)
     xp, rows = backend.xp, x.shape[:-1]
-    product = matmul(backend, xp.reshape(x, (math.prod(rows), x.shape[-1])), weight.mT, bias)
+    product = matmul(backend, reshape(backend, x, (math.prod(rows), x.shape[-1])), weight.mT, bias)
     return xp.reshape(product, (*rows, weight.shape[0]))

@@ -183,12 +183,9 @@ def _gate_conv(name: str, products: Callable[..., int]) -> None:
             count, (window, groups) = products(x, other, *args), args[-2:]
             if roomy and count < _LEAST_PRODUCTS:
                 return NotImplemented
-            plain = (window.size, window.stride) == ((3, 3), (1, 1))
-            fits = (window.dilation, groups) == ((1, 1), 1) and (
-                plain or (len(window.size) == 2 and min(window.size) > 4)
-            )
-            if fits and count >= _LEAST_WINOGRAD and x.dtype == np.float32:
-                result = _compiled("winograd" if plain else "stacking", name)(backend.conv_workspace, x, other, *args)
+            plain = (window.size, window.stride, window.dilation, groups) == ((3, 3), (1, 1), (1, 1), 1)
+            if plain and count >= _LEAST_WINOGRAD and x.dtype == np.float32:
+                result = _compiled("winograd", name)(backend.conv_workspace, x, other, *args)
                 if result is not NotImplemented:
                     return result
         return _compiled("conv", name)(x, other, *args)

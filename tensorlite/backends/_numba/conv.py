@@ -31,7 +31,7 @@ def _frame(image: Shape, before: Shape, after: Shape) -> tuple[Shape, Any, list[
     return tuple(part.stop + end for part, end in zip(inside, after)), (slice(None), *inside), borders
 
 
-def padded_image(x: Array, before: Shape, after: Shape) -> Array:
+def _padded(x: Array, before: Shape, after: Shape) -> Array:
     """A row-major (batch, *image, channels) with zeros round the image."""
     image, inside, borders = _frame(x.shape[2:], before, after)
     if not borders:
@@ -65,7 +65,7 @@ def _filters(weight: Array, groups: int) -> Array:
 
 
 def _input_windows(x: Array, window: Window, groups: int) -> Array:
-    padded = padded_image(x, window.before, window.after)
+    padded = _padded(x, window.before, window.after)
     return _windows(padded, groups, window.output(x.shape[2:]), window.stride, window.size, window.dilation)
 
 
@@ -97,7 +97,7 @@ def conv_input_grad_piece(grad: Array, weight: Array, image: Shape, window: Wind
     dims = list(zip(image, grad.shape[2:], window.reach(), window.stride, window.before))
     before = tuple(max((reach - 1 - pad) // stride, 0) for _, _, reach, stride, pad in dims)
     after = tuple(max((size - 1 + pad) // stride + 1 - outputs, 0) for size, outputs, _, stride, pad in dims)
-    padded, filters = padded_image(grad, before, after), _filters(weight, groups).mT
+    padded, filters = _padded(grad, before, after), _filters(weight, groups).mT
     if max(window.stride) > 1:  # transposing once is faster than gathering for each phase
         filters = dense(filters)
     out = buffers.empty((len(grad), *image, weight.shape[1] * groups), grad.dtype)

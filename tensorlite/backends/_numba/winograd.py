@@ -156,7 +156,7 @@ def _filled(count: int, vectors: int = 1) -> int:
     return items_for(count, vectors * _LANES) * vectors * _LANES
 
 
-def cost(batch: int, outputs: Shape, channels: int, columns: int) -> float:
+def _cost(batch: int, outputs: Shape, channels: int, columns: int) -> float:
     """Roughly, in multiplications: the products, and the transforms of the images and of the filters."""
     tiles = batch * math.prod(items_for(size, OUTPUT) for size in outputs)
     products = (POINTS * max(tiles, TILE_ROWS) + 150) * channels * _filled(columns, 2)
@@ -173,7 +173,7 @@ def _contract(
     """
     tiles, channels, columns = len(a) * math.prod(items_for(size, OUTPUT) for size in outputs), a.shape[1], b.shape[1]
     direct = 9 * len(a) * math.prod(outputs) * channels * max(_filled(columns), 1.5 * _LANES)
-    if cost(len(a), outputs, channels, columns) > 0.8 * direct:
+    if _cost(len(a), outputs, channels, columns) > 0.8 * direct:
         return NotImplemented
     rows, depth = (channels, tiles) if transposed else (tiles, channels)
     a_cut, b_cut, out_cut, width, a_rows, a_depth, b_depth = _plan(rows, depth, columns, transposed)

@@ -13,6 +13,7 @@ from ..._dispatch import Primitive, check_kind
 from ..._shapes import Ints, Shape
 from ...backends._backend import Array, Backend
 from ...backends._kernels import sample_norm as kernels
+from ...backends._kernels.memory import reshape
 from ...ops import _norm, _padding
 from ...ops._export import checked, in_float32
 from ._shared import composed
@@ -25,7 +26,7 @@ _STATISTICS, _PARAMETER_GRADS = ("mean", "invstd"), ("weight_grad", "bias_grad")
 
 
 def _reshaped(backend: Backend, x: Array | None, shape: Shape) -> Array:
-    return x if x is None else backend.xp.reshape(x, shape)
+    return x if x is None else reshape(backend, x, shape)
 
 
 # These two reshape arrays and not tensors, which would put four more nodes on the tape.
