@@ -103,7 +103,7 @@ class Gradients:
             node.shape, node.dtype, node.backend = result._shape, result._dtype, result._backend
             node.number = node.saved_at = next_number()
             operands = a, b
-            node.saved = (first and of_a.pick(operands), second and of_b.pick(operands)) if self.saves else _NOTHING
+            node.saved = [first and of_a.pick(operands), second and of_b.pick(operands)] if self.saves else _NOTHING
             node.holds_tensors = (first and of_a.tensors_at) or (second and of_b.tensors_at)
 
 

@@ -98,4 +98,9 @@ _redirect_runtime()
 _redirect_driver()
 _compiler = importlib.import_module("cupy.cuda.compiler")
 _compiler._compile_module_with_cache = functools.partial(_compile, _compiler._compile_module_with_cache)
-importlib.import_module(f"{__name__}.libraries")
+_failures = importlib.import_module(f"{__name__}.libraries").failures
+
+
+def pytest_runtest_teardown():
+    found, _failures[:] = list(_failures), []
+    assert not found, found[0]

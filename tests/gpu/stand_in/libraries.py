@@ -34,6 +34,7 @@ CUDNN_TYPES = {0: "float32", 1: "float64", 2: "float16", 9: ml_dtypes.bfloat16}
 FAILED = 5000
 
 calls = []  # the name of each routine that did arithmetic, with the stream of its handle
+failures = []  # of the stand-ins' own checks, which the backend would take for a refusal
 streams = {}  # by handle
 descriptors = {}  # those that are alive, with their attributes
 
@@ -62,7 +63,7 @@ def replace(library, **functions):
                 with np.errstate(all="ignore"):
                     return function(*args) or 0
             except Exception:
-                traceback.print_exc()
+                failures.append(traceback.format_exc())
                 return FAILED
 
         symbols[name] = ctypes.CFUNCTYPE(ctypes.c_int, *library.functions[name])(status)
