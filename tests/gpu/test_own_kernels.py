@@ -17,6 +17,7 @@ from tensorlite.backends._kernels.attention import Scoring
 
 GPU, PORTABLE_ONLY = _cupy.backend().on(0), Backend("reference", np)
 FLOATS, WIDE = ("float32", "float64", "float16", "bfloat16"), ("float32", "float64")
+HALF = FLOATS[2:]
 EVERY = tuple(tl._dtypes.BY_NAME)
 CASES = []
 
@@ -93,6 +94,7 @@ for order, dtypes in ((None, FLOATS), (LAST, ("float32", "bfloat16"))):
     def statistics(x, count):
         return x.wide(count), abs(x.wide(count))
 
+    case("batch_moments", lambda f, x, order=order: f(x(40, 24, 8, 8, order=order)), dtypes)
     case("batch_moments", lambda f, x, images=images: f(images(x, 1e4 if x.dtype.itemsize > 2 else 0)), dtypes)
     case("batch_norm", lambda f, x, images=images: f(images(x), *statistics(x, 20), x.wide(20)), dtypes)
     for training in (True, False):
@@ -188,6 +190,28 @@ for how in (Scoring(0.3, True), Scoring(0.3, False, 0.25, (5, 1))):
     case("attention", lambda f, x, how=how, attended=attended: f(*attended(x), how=how))
     case("attention_grad", lambda f, x, how=how, attended=attended: f(x(2, 140, 5), *attended(x), how=how))
 
+# Widths that the fused kernel takes: the batch, the numbers of queries and keys, the two widths, and the mask's shape.
+for how, batch, queries, keys, width, value_width, mask_shape in [
+    (Scoring(0.2, True), (2, 2), 150, 150, 16, 16, None),
+    (Scoring(-0.2, True, 0.25, (5, 1)), (1,), 70, 200, 24, 72, None),
+    (Scoring(0.1, False), (), 130, 67, 128, 8, (130, 67)),
+    (Scoring(0.2, False), (2, 3), 1, 33, 64, 64, (2, 1, 1, 33)),
+]:
+
+    def fused(x, batch=batch, lengths=(queries, keys, keys), widths=(width, width, value_width), shape=mask_shape):
+        mask = shape and x.wide(*shape)
+        if shape:
+            mask[..., 5::7] = -np.inf
+            mask[..., 3:4, :], mask[..., 4:5, :] = -np.inf, np.finfo("float32").min
+        order = (0, 2, 1, 3) if len(batch) == 2 else None
+        return *(x(*batch, length, width, order=order) for length, width in zip(lengths, widths)), mask
+
+    def backward(f, x, how=how, fused=fused, shape=(*batch, queries, value_width)):
+        return f(x(*shape), *fused(x), how=how)
+
+    case("attention", lambda f, x, how=how, fused=fused: f(*fused(x), how=how), HALF)
+    case("attention_grad", backward, HALF)
+
 case(
     "matmul",
     lambda f, x: [
@@ -253,9 +277,8 @@ def test_kernel(name, call, dtype, monkeypatch):
 
     def tuned(*args, **options):
         args, options = each_array(on_gpu, args), {key: each_array(on_gpu, x) for key, x in options.items()}
-        result = GPU._tuned[name][0](GPU, *args, **options)
-        assert result is not NotImplemented
-        return result
+        own = (each for each in GPU._tuned[name] if getattr(each, "func", None) is not _cupy.gpu.in_float32)
+        return next(result for each in own if (result := each(GPU, *args, **options)) is not NotImplemented)
 
     def portable(*args, **options):
         return _host.QUIET.copy().run(PORTABLE[name], PORTABLE_ONLY, *each_array(widest, args), **options)
@@ -294,10 +317,31 @@ def test_integers_are_an_exact_share_of_two_words(low, high):
     assert tl.backends._kernels.integers(GPU._for_new_tensors(), (500,), low, high, (1, 2)).tolist() == wanted
 
 
+def random_view(draw, shape, spoilt):
+    """In any order, with some dimensions broadcast. A ``spoilt`` one has gaps, or starts at an odd address."""
+    shape = [size if draw.rng.random() < 0.8 or not spoilt else 1 for size in shape]
+    x = draw(*(size + 8 for size in shape), order=draw.rng.permutation(len(shape)) if spoilt else None)
+    return x[tuple(slice(start := int(draw.rng.choice([0, 0, 1, 8])) * spoilt, start + size) for size in shape)]
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_packs_of_neighbours_in_any_layout(dtype):
+    draw, backend, kernels = Draw(dtype, 1), GPU._for_new_tensors(), tl.backends._kernels
+    for turn in range(6):
+        shape = draw.rng.permutation([3, 40, 64]).tolist()
+        a, b, out = random_view(draw, shape, False), random_view(draw, shape, True), random_view(draw, shape, False)
+        compare(kernels.add(backend, on_gpu(a), on_gpu(b)), widest(a) + widest(b), dtype)
+        _cupy.layout.COPY(target := on_gpu(out), on_gpu(b))
+        compare(target, np.broadcast_to(b, shape), dtype)
+        dims = [(0,), (1,), (2,), (0, 1), (0, 2), (1, 2)][turn]
+        for x in (a, b):
+            compare(kernels.sum(backend, on_gpu(x), dims=dims), widest(x).sum(dims), dtype)
+
+
 def test_offsets_beyond_32_bits():
     """The memory between the two rows is never touched, so it need not exist."""
     rows, out = [cupy.asarray(np.arange(4.0) + shift) for shift in (0, 10)], cupy.empty((2, 4))
-    far = _cupy.sweeps.Counter((2, 4), (1 << 40, 1))
+    far = _cupy.walks.Counter((2, 4), (1 << 40, 1))
     x = cupy.ndarray((2, 4), "float64", rows[0].data, (rows[1].data.ptr - rows[0].data.ptr, 8))
     _cupy.sweeps.Map("far", "out", "x far", "", "out = x + far;")(out, x, far)
     assert out.tolist() == [[0, 2, 4, 6], [2**40 + 10 + 2 * at for at in range(4)]]

@@ -61,6 +61,6 @@ def index_of(place: device) -> int:
 def backend() -> GpuBackend:
     """The backend that makes tensors on whichever GPU is current."""
     index_of(device("cuda", 0))
-    from . import arrays, attention, conv, gpu, indexing, maps, norm, optim, pooling, recurrent, softmax, sparse
+    from . import arrays, conv, fused_attention, gpu, indexing, maps, norm, optim, pooling, recurrent, softmax, sparse
 
     return gpu.CUPY

@@ -15,7 +15,8 @@ from .cublas import multiply
 from .gpu import tuned, working
 from .layout import dense, new
 from .random import DROPOUT, DROPOUT_NUMBERS, dropout_numbers
-from .sweeps import Counter, Rows
+from .sweeps import Rows
+from .walks import Counter
 
 _MOST_SCORES = 1 << 26  # held at once
 
@@ -37,7 +38,7 @@ _WEIGHTS = Rows(
         EACH(expected += WEIGHT * SHARE * weight_grad)
         expected = total(expected);
     }
-    EACH(A weight = WEIGHT, share = SHARE;
+    FILL(A weight = WEIGHT, share = SHARE;
         weights = weight * share;
         score_grad = weight * (share * weight_grad - A(expected)) * scale)
 """, DROPOUT,

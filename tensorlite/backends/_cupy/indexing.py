@@ -15,7 +15,8 @@ from .._kernels.indexing import Index
 from . import faults
 from .gpu import CUPY, HALVES, tuned
 from .layout import COPY, new, view
-from .sweeps import Map, Totals, positions
+from .sweeps import Map, Totals
+from .walks import positions
 
 _PLACE = "Long size, Long stride"
 _AT = "Long(earlier) + (index < 0 ? index + size : index) * stride"

@@ -21,8 +21,8 @@ _NUMBERS = {"Long": int, "Bits": np.uint64, "double": float}  # CuPy passes Pyth
 _PRELUDE = f"""
 typedef long long Long;
 typedef unsigned long long Bits;
-#define KERNEL extern "C" __global__ void __launch_bounds__({THREADS})
 #define THREADS {THREADS}
+#define UNROLLED _Pragma("unroll")
 #define INF __int_as_float(0x7f800000)
 // Arithmetic on half precision is done in float.
 template <class T> __device__ T wide(T x) {{ return x; }}
@@ -37,12 +37,15 @@ _HEADERS = {
 class Kernel:
     """The one ``KERNEL`` in a source. Its parameters are pointers, 64-bit numbers, and structs made by ``packed``."""
 
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, resident: int = 0) -> None:
+        """With ``resident``, it uses few enough registers that a multiprocessor holds so many blocks."""
         name, parameters = re.findall(r"KERNEL (\w+)\(([^)]*)\)", source)[0]
         self.name, self.types = name, [each.split()[:-1] for each in parameters.replace("__restrict__", "").split(",")]
         self.converters = [self._converter(" ".join(words).removeprefix("const ")) for words in self.types]
         headers = "".join(header for kind, header in _HEADERS.items() if kind in source)  # they are slow to compile
-        source = _PRELUDE + headers + source.replace(f"KERNEL {name}(", f"KERNEL tensorlite_{name}(")
+        bounds = f"{THREADS}, {resident}" if resident else THREADS
+        start = f'#define KERNEL extern "C" __global__ void __launch_bounds__({bounds})'
+        source = start + _PRELUDE + headers + source.replace(f"KERNEL {name}(", f"KERNEL tensorlite_{name}(")
         self.raw = cupy.RawKernel(source, f"tensorlite_{name}", ("--disable-warnings",))
 
     def _converter(self, kind: str) -> Any:

@@ -44,7 +44,7 @@ _NORMALISE = Rows("normalise", "out mean invstd", "x weight bias", "double eps",
     double centre = total(sum) / count;
     EACH(squares += (x - centre) * (x - centre))
     A scale = 1 / sqrt(total(squares) / count + eps);
-    EACH(out = A(x - centre) * scale * (has_weight ? weight : 1) + bias)
+    FILL(out = A(x - centre) * scale * (has_weight ? weight : 1) + bias)
     ONCE(mean = centre; invstd = scale)
 """)  # fmt: skip
 _NORMALISE_GRAD = Rows("normalise_grad", "out", "x grad weight mean invstd", "", """
@@ -52,7 +52,7 @@ _NORMALISE_GRAD = Rows("normalise_grad", "out", "x grad weight mean invstd", "",
     double sum = 0, weighted = 0;
     EACH(sum += SCALED; weighted += SCALED * ((x - mean) * invstd))
     A level = total(sum) / count, slope = total(weighted) / count;
-    EACH(out = (SCALED - level - (x - mean) * invstd * slope) * invstd)
+    FILL(out = (SCALED - level - (x - mean) * invstd * slope) * invstd)
 """)  # fmt: skip
 
 

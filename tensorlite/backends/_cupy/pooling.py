@@ -8,7 +8,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from ..._shapes import Shape
+from ..._shapes import Shape, channels_last_order
 from .. import cuda
 from .._backend import Array, Backend
 from .._kernels import Spans
@@ -86,7 +86,7 @@ def _max_pool(backend: Backend, x: Array, *, spans: tuple[Spans, ...], with_indi
 def _max_pool_grad(backend: Backend, grad: Array, *, indices: Array, image: Shape) -> Any:
     if cuda._deterministic or not grad.size:
         return NotImplemented
-    order = None if indices.strides[1] > indices.itemsize else (0, *range(2, grad.ndim), 1)
+    order = None if indices.strides[1] > indices.itemsize else channels_last_order(grad.ndim)
     sums = new(grad.shape[:2] + image, working(grad), order)
     sums.data.memset_async(0, sums.nbytes)
     _SPREAD(_corners(sums), grad, indices, 1 if order is None else grad.shape[1])

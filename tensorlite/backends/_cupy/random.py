@@ -11,7 +11,8 @@ from .._backend import Array, Backend
 from .._kernels.random import HASH_MULTIPLIERS, Key, hash_salts, keep_threshold
 from .gpu import CUPY, FLOATS, tuned
 from .layout import like, new
-from .sweeps import Map, positions
+from .sweeps import Map
+from .walks import positions
 
 # Philox 4x64 with 10 rounds, from "Parallel random numbers: as easy as 1, 2, 3" by Salmon and others (2011).
 _PHILOX = """

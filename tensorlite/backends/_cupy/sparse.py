@@ -7,7 +7,8 @@ from typing import Any
 from .._backend import Array, Backend
 from .gpu import CUPY, FLOATS
 from .layout import dense, new
-from .sweeps import Counter, Rows
+from .sweeps import Rows
+from .walks import Counter
 
 _SPMM = Rows("spmm", "out", "x values bounds columns share", "Long stride", """
     double sum = 0;

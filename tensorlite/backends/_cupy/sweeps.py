@@ -3,14 +3,15 @@
 Operands broadcast, and may have any strides. In the CUDA C, an input ``x`` is its element, with half precision as
 float; an output is a reference; and ``x_at`` points at either. An operand may be None, and ``has_x`` is then false.
 ``A`` is the type to compute in: double if the first floating-point input is float64, and otherwise float.
+
+Unless the body reaches other elements through such a pointer, a thread takes a pack of neighbours with one load.
 """
 
 from __future__ import annotations
 
 import functools
-import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+import re
+from typing import Any
 
 import cupy
 import numpy as np
@@ -18,57 +19,33 @@ import numpy as np
 from ..._shapes import Shape, dense_strides
 from .._backend import Array
 from .gpu import FLOATS
-from .launch import C_TYPES, THREADS, Kernel, blocks, packed
+from .launch import C_TYPES, THREADS, Kernel, blocks
+from .walks import WALK, Layout, Space, Walk
 
-Layout = tuple[Shape, Shape, Any]  # an operand's shape, strides and dtype
-Run = list[int]  # a dimension's size, and then each operand's stride along it in elements
-_EACH_THREAD = 4  # elements, so that several loads are under way at once
 _BUSY = 1 << 18  # threads that fill a large GPU
-
-
-class Counter(NamedTuple):
-    """An input with no memory, whose value is its offset."""
-
-    shape: Shape
-    strides: Shape
-    dtype: None = None
-
-
-def positions(shape: Shape) -> Counter:
-    """Each element's place in row-major order."""
-    return Counter(shape, dense_strides(shape))
-
-
-_WALK = """
-template <int RANK> struct Walk {  // dimensions, innermost first
-    Index count, runs[RANK][1 + OPERANDS];
-    __device__ void advance(Place place, Index* offsets) const {
-        #pragma unroll
-        for (int dim = 0; dim < RANK; ++dim) {
-            Index step = dim == RANK - 1 ? place : place % Place(runs[dim][0]);
-            place /= Place(runs[dim][0]);
-            #pragma unroll
-            for (int operand = 0; operand < OPERANDS; ++operand) offsets[operand] += step * runs[dim][1 + operand];
-        }
-    }
-};
+_PACKS = """
+template <class T, int COUNT> struct alignas(sizeof(T) * COUNT < 16 ? sizeof(T) * COUNT : 16) Pack { T slots[COUNT]; };
+// The compiler would split a struct that it copies into its members, and load each alone.
+template <int BYTES> struct Word { typedef uint4 Type; };
+template <> struct Word<8> { typedef uint2 Type; };
+template <> struct Word<4> { typedef unsigned Type; };
+template <> struct Word<2> { typedef unsigned short Type; };
+template <int COUNT, class T> __device__ Pack<T, COUNT> load(const T* from) {
+    Pack<T, COUNT> pack;
+    typedef typename Word<alignof(Pack<T, COUNT>)>::Type W;
+    W words[sizeof pack / sizeof(W)];
+    UNROLLED for (int at = 0; at < sizeof pack / sizeof(W); ++at) words[at] = ((const W*)from)[at];
+    memcpy(&pack, words, sizeof pack);
+    return pack;
+}
+template <class Whole> __device__ void store(void* to, const Whole& pack) {
+    typedef typename Word<alignof(Whole)>::Type W;
+    W words[sizeof pack / sizeof(W)];
+    memcpy(words, &pack, sizeof pack);
+    UNROLLED for (int at = 0; at < sizeof pack / sizeof(W); ++at) ((W*)to)[at] = words[at];
+}
+#define SLOTS(count, ...) UNROLLED for (int slot = 0; slot < (count); ++slot) { BIND __VA_ARGS__; }
 """
-
-
-def _runs(shape: Shape, strides: list[Shape], dims: Sequence[int]) -> list[Run]:
-    """``dims``, given innermost first, with neighbours merged where every operand allows it."""
-    runs: list[Run] = []
-    for dim in dims:
-        steps = [each[dim] for each in strides]
-        if runs and steps == [runs[-1][0] * step for step in runs[-1][1:]]:
-            runs[-1][0] *= shape[dim]
-        elif shape[dim] != 1:
-            runs.append([shape[dim], *steps])
-    return runs or [[1] + [0] * len(strides)]
-
-
-def _count(runs: list[Run]) -> int:
-    return math.prod(run[0] for run in runs)
 
 
 class _Sweep:
@@ -80,84 +57,82 @@ class _Sweep:
         self.name, self.body, self.helpers = name, body, helpers
         self.outputs, self.operands = outputs.split(), [*outputs.split(), *inputs.split()]
         self.numbers = [each.split() for each in numbers.split(",") if each]
+        self.packs = not re.search(r"_at(\[| \+)", body + helpers)
 
     def _described(self, args: tuple[Any, ...]) -> tuple[tuple[Layout | None, ...], list[Any]]:
         """The operands' layouts, and the arguments that the kernel itself takes."""
-        operands = args[: len(self.operands)]
-        layouts = tuple([None if x is None else (x.shape, x.strides, x.dtype) for x in operands])
-        return layouts, [x for x in operands if type(x) is cupy.ndarray] + list(args[len(operands) :])
+        layouts: list[Any] = []
+        given = []
+        for x in args[: len(self.operands)]:
+            if type(x) is cupy.ndarray:
+                layouts.append((x.shape, x.strides, x.dtype, not x.data.ptr & 15))
+                given.append(x)
+            else:
+                layouts.append(x)
+        given += args[len(layouts) :]
+        return tuple(layouts), given
 
-    def _aligned(self, layouts: tuple[Layout | None, ...]) -> tuple[Shape, list[Shape], Any]:
-        """The common shape, each operand's strides in elements, and an integer type that holds every offset."""
-        shape, strides = np.broadcast_shapes(*(layout[0] for layout in layouts if layout)), []
-        for sizes, steps, dtype in (layout or ((), (), None) for layout in layouts):
-            own = [0 if size == 1 else step // getattr(dtype, "itemsize", 1) for size, step in zip(sizes, steps)]
-            strides.append((*[0] * (len(shape) - len(sizes)), *own))
-        reach = max(math.prod(shape), *(sum(size * abs(step) for size, step in zip(shape, each)) for each in strides))
-        return shape, strides, np.int32 if reach < 1 << 30 else np.int64
-
-    def _kernel(self, layouts: tuple[Layout | None, ...], index: Any, **constants: int) -> Kernel:
-        parameters, bindings, working = [], [], None
-        for number, (name, layout) in enumerate(zip(self.operands, layouts)):
+    def _kernel(self, space: Space, inner: Walk, **constants: int) -> Kernel:
+        """``inner`` is the walk that goes in packs."""
+        parameters, loads, bindings, stores, working = [], [], [], [], None
+        for number, (name, layout) in enumerate(zip(self.operands, space.layouts)):
             bindings.append(f"constexpr bool has_{name} = {str(layout is not None).lower()};")
+            offset = f"offsets[{number}]" + f" + slot * inner.steps[{number}]" * bool(inner.steps[number])
             if layout is None:
                 bindings.append(f"A {name} = 0, *{name}_at = &{name};")
             elif (dtype := layout[2]) is None:
-                bindings.append(f"Long {name} = offsets[{number}];")
+                bindings.append(f"Long {name} = {offset};")
             else:
                 written = name in self.outputs
                 parameters.append(f"{'const ' * (not written)}{C_TYPES[dtype.name]}* __restrict__ {name}_base")
-                bindings.append(f"auto {name}_at = {name}_base + offsets[{number}];")
+                if inner.whole[number]:
+                    loads.append(f"auto {name}_pack = load<WIDTH>({name}_base + offsets[{number}]);")
+                    stores += [f"store({name}_base + offsets[{number}], {name}_pack);"] * written
+                    bindings.append(f"auto {name}_at = {name}_pack.slots + slot;")
+                else:
+                    bindings.append(f"auto {name}_at = {name}_base + ({offset});")
                 bindings.append(f"auto& {name} = *{name}_at;" if written else f"auto {name} = wide(*{name}_at);")
                 working = working or (dtype.name if dtype in FLOATS and not written else None)
         parameters += [f"{'double' if kind == 'A' else kind} {name}_given" for kind, name in self.numbers]
-        long = index is np.int64
+        constants |= {"OPERANDS": len(self.operands), "WIDTH": inner.width}
+        numbers = [f"const {kind} {name} = {name}_given;" for kind, name in self.numbers]
+        macros = {"LOAD": loads, "BIND": bindings, "STORE": stores, "NUMBERS": numbers}
         head = [
-            *(
-                f"constexpr int {name} = {int(value)};"
-                for name, value in {"OPERANDS": len(layouts), **constants}.items()
-            ),
+            *(f"constexpr int {name} = {int(value)};" for name, value in constants.items()),
             f"typedef {'double' if working == 'float64' else 'float'} A;",
-            f"typedef {'Long' if long else 'int'} Index; typedef {'Bits' if long else 'unsigned'} Place;",
-            f"#define BIND {' '.join(bindings)}",
-            f"#define NUMBERS {' '.join(f'const {kind} {name} = {name}_given;' for kind, name in self.numbers)}",
+            "typedef Long Index; typedef Bits Place;" if space.far else "typedef int Index; typedef unsigned Place;",
+            *(f"#define {name} {' '.join(lines)}" for name, lines in macros.items()),
         ]
         text = self.template.replace("NAME", self.name).replace("PARAMETERS", ", ".join(parameters))
-        return _compiled("\n".join([*head, _WALK, self.helpers, text.replace("BODY", self.body)]))
+        return _compiled("\n".join([*head, WALK, _PACKS, self.helpers, text.replace("BODY", self.body)]))
 
 
 _compiled = functools.cache(Kernel)
 _planned = functools.lru_cache(4096)
 
 
-def _walk(runs: list[Run], index: Any) -> np.ndarray:
-    return packed([_count(runs), *(number for run in runs for number in run)], index)
-
-
-def _innermost_first(shape: Shape, strides: list[Shape], dims: Sequence[int]) -> list[int]:
-    """``dims`` by the strides of the first of the operands that are broadcast least."""
-    lead = max(strides, key=lambda steps: math.prod(size for size, step in zip(shape, steps) if step))
-    return sorted(dims, key=lambda dim: (abs(lead[dim]) or math.inf, -dim))
-
-
 class Map(_Sweep):
     """Runs its body once for each element. Call it with the outputs, the inputs and the numbers."""
 
     template = """
-KERNEL NAME(Walk<RANK> walk, PARAMETERS) {
+typedef Walk<RANK, MOVING> Elements;
+KERNEL NAME(Elements inner, PARAMETERS) {
     auto visit = [&](Place place) {
         NUMBERS
         Index offsets[OPERANDS] = {};
-        walk.advance(place, offsets);
-        BIND
-        BODY
+        inner.advance(place, offsets);
+        LOAD
+        UNROLLED for (int slot = 0; slot < WIDTH; ++slot) {
+            BIND
+            BODY
+        }
+        STORE
     };
-    Place first = Place(blockIdx.x) * THREADS * EACH_THREAD + threadIdx.x;
-    if (first + THREADS * (EACH_THREAD - 1) < walk.count) {
-        #pragma unroll
-        for (int turn = 0; turn < EACH_THREAD; ++turn) visit(first + turn * THREADS);
+    Place first = Place(blockIdx.x) * THREADS * TURNS + threadIdx.x;
+    if (first + THREADS * (TURNS - 1) < inner.count) {
+        UNROLLED for (int turn = 0; turn < TURNS; ++turn) visit(first + turn * THREADS);
     } else {
-        for (; first < walk.count; first += THREADS) visit(first);
+        for (; first < inner.count; first += THREADS) visit(first);
     }
 }
 """
@@ -169,36 +144,37 @@ KERNEL NAME(Walk<RANK> walk, PARAMETERS) {
 
     @_planned
     def _plan(self, layouts: tuple[Layout | None, ...]) -> Any:
-        shape, strides, index = self._aligned(layouts)
-        if 0 in shape:
+        if 0 in (space := Space(layouts)).shape:
             return None
-        runs = _runs(shape, strides, _innermost_first(shape, strides, range(len(shape))))
-        kernel = self._kernel(layouts, index, RANK=len(runs), EACH_THREAD=_EACH_THREAD)
-        return kernel, (blocks(_count(runs), THREADS * _EACH_THREAD),), _walk(runs, index)
+        walk = space.walk(space.order, self.packs)
+        turns = 4 if walk.width == 1 else 2  # so that several loads are under way at once
+        kernel = self._kernel(space, walk, RANK=len(walk.runs), MOVING=walk.moving, TURNS=turns)
+        return kernel, (blocks(walk.size, THREADS * turns),), walk.struct
 
 
 class Rows(_Sweep):
     """Runs its body on several threads for each row: the elements that differ only in ``dims``. None is empty.
 
-    Operands exist inside ``EACH(...)``, which shares out a row's elements, and ``ONCE(...)``. ``total`` and ``largest``
-    combine a value over the threads, and ``count`` is the row's length. Call it with ``dims``, and then as a ``Map``.
+    Operands exist inside three macros. ``EACH(...)`` shares out a row's elements, ``FILL(...)`` also writes them, and
+    ``ONCE(...)`` writes what a row has one of. ``total`` and ``largest`` combine a value over the threads, and
+    ``count`` is the row's length. Call it with ``dims``, and then as a ``Map``.
     """
 
-    splits = False  # whether a long row may be shared among blocks, each of which then has its own totals
+    sums = False  # whether a long row may be shared among blocks, and a pack may hold several rows
     template = """
 constexpr int ROWS = THREADS / LANES;  // of a block. If ACROSS, neighbouring threads are in neighbouring rows
+constexpr int ABREAST = ACROSS ? WIDTH : 1;  // the rows of a pack
 
 template <class Fold> __device__ double over_lanes(double mine, Fold fold) {
     __shared__ double shared[THREADS];
-    if (!ACROSS && LANES > 1)
-        for (int gap = 16; gap; gap /= 2) mine = fold(mine, __shfl_xor_sync(~0u, mine, gap));
-    if (LANES == 1 || (!ACROSS && LANES == 32)) return mine;
+    if (LANES == 1) return mine;
+    for (int gap = 16; gap >= (ACROSS ? ROWS : 1); gap /= 2) mine = fold(mine, __shfl_xor_sync(~0u, mine, gap));
+    if (!ACROSS && LANES == 32) return mine;
     __syncthreads();
     shared[threadIdx.x] = mine;
     __syncthreads();
-    int step = ACROSS ? ROWS : 32, first = threadIdx.x % step;
-    mine = shared[first];
-    for (int other = first + step; other < THREADS; other += step) mine = fold(mine, shared[other]);
+    mine = shared[threadIdx.x % 32];
+    for (int warp = 1; warp < THREADS / 32; ++warp) mine = fold(mine, shared[32 * warp + threadIdx.x % 32]);
     return mine;
 }
 __device__ double total(double mine) { return over_lanes(mine, [](double a, double b) { return a + b; }); }
@@ -208,17 +184,21 @@ __device__ double largest(double mine) { return over_lanes(mine, [](double a, do
     Index offsets[OPERANDS]; \\
     for (int operand = 0; operand < OPERANDS; ++operand) offsets[operand] = starts[operand]; \\
     along.advance(place, offsets); \\
-    BIND __VA_ARGS__; }
-#define EACH(...) \\
-    for (Place place = lane + LANES * blockIdx.y; exists && place < count; place += LANES * gridDim.y) \\
-        AT(place, __VA_ARGS__)
-#define ONCE(...) if (exists && !lane) AT(0, __VA_ARGS__)
+    LOAD __VA_ARGS__ }
+#define ALONG if (exists) _Pragma("unroll (WIDTH > 1 ? 2 : 4)") \\
+    for (Place place = lane + LANES * blockIdx.y; place < along.count; place += LANES * gridDim.y)
+#define EACH(...) ALONG AT(place, SLOTS(WIDTH, __VA_ARGS__))
+#define FILL(...) ALONG AT(place, SLOTS(WIDTH, __VA_ARGS__) STORE)
+#define ONCE(...) if (exists && !lane) AT(0, SLOTS(ABREAST, __VA_ARGS__))
 
-KERNEL NAME(Walk<RANK> rows, Walk<ROW_RANK> along, PARAMETERS) {
+typedef Walk<RANK, MOVING> Between;
+typedef Walk<ROW_RANK, ROW_MOVING> Within;
+KERNEL NAME(Between rows, Within along, PARAMETERS) {
     NUMBERS
     const Place row = Place(blockIdx.x) * ROWS + (ACROSS ? threadIdx.x % ROWS : threadIdx.x / LANES);
-    const Place lane = ACROSS ? threadIdx.x / ROWS : threadIdx.x % LANES, count = along.count;
+    const Place lane = ACROSS ? threadIdx.x / ROWS : threadIdx.x % LANES, count = along.count * (WIDTH / ABREAST);
     const bool exists = row < rows.count;
+    const Steps inner = ACROSS ? Steps(rows) : Steps(along);
     Index starts[OPERANDS] = {};
     rows.advance(row, starts);
     BODY
@@ -232,48 +212,61 @@ KERNEL NAME(Walk<RANK> rows, Walk<ROW_RANK> along, PARAMETERS) {
 
     @_planned
     def _plan(self, dims: Shape, layouts: tuple[Layout | None, ...]) -> Any:
-        shape, strides, index = self._aligned(layouts)
-        order = [dim for dim in _innermost_first(shape, strides, range(len(shape))) if shape[dim] > 1]
-        rows, along = (_runs(shape, strides, [dim for dim in order if (dim in dims) == side]) for side in (False, True))
-        count, across = _count(along), bool(order) and order[0] not in dims and _count(rows) >= 16
-        lanes = 1 if count < 16 else 8 if across else 32 if count <= 1024 else THREADS
-        parts = min(_BUSY // (_count(rows) * lanes), count // (64 * lanes)) if self.splits else 1
-        kernel = self._kernel(layouts, index, RANK=len(rows), ROW_RANK=len(along), LANES=lanes, ACROSS=across)
-        return kernel, (blocks(_count(rows), THREADS // lanes), max(parts, 1)), _walk(rows, index), _walk(along, index)
+        space = Space(layouts)
+        kept = [dim for dim in space.order if dim not in dims]
+        across = kept[:1] == space.order[:1] and space.walk(kept, False).size >= 16
+        rows = space.walk(kept, self.packs and across and self.sums)
+        along = space.walk([dim for dim in space.order if dim in dims], self.packs and not across)
+        if along.size < 16:
+            lanes = 1
+        elif across:
+            lanes = THREADS // min(1 << (rows.size - 1).bit_length(), 32)
+        else:
+            lanes = 32 if along.size <= 1024 else THREADS
+        parts = min(_BUSY // (rows.size * lanes), along.size // (16 * lanes)) if self.sums else 1
+        kernel = self._kernel(
+            space, rows if across else along, RANK=len(rows.runs), MOVING=rows.moving, ROW_RANK=len(along.runs),
+            ROW_MOVING=along.moving, LANES=lanes, ACROSS=across,
+        )  # fmt: skip
+        return kernel, (blocks(rows.size, THREADS // lanes), max(parts, 1)), rows.struct, along.struct
 
 
 class Totals(Rows):
     """Sums of a few terms over each row, in double and always in the same order."""
 
-    splits = True
+    sums = True
 
     def __init__(self, name: str, inputs: str, numbers: str, *terms: str, helpers: str = "") -> None:
         self.terms = len(terms)
         body = f"""
-            double sums[{len(terms)}] = {{}};
-            EACH({"; ".join(f"sums[{number}] += {term}" for number, term in enumerate(terms))})
-            for (int term = 0; term < {len(terms)}; ++term) {{
-                double sum = total(sums[term]);
-                ONCE(out_at[Long(term * gridDim.y + blockIdx.y) * rows.count] = sum)
+            double sums[{len(terms)}][ABREAST] = {{}};
+            EACH({"; ".join(f"sums[{number}][slot % ABREAST] += {term}" for number, term in enumerate(terms))})
+            UNROLLED for (int term = 0; term < {len(terms)}; ++term) {{
+                UNROLLED for (double& sum : sums[term]) sum = total(sum);
+                ONCE((&out)[Long(term * gridDim.y + blockIdx.y) * rows.count * ABREAST] = sums[term][slot])
             }}"""
         super().__init__(name, "out", inputs, numbers, body, helpers)
 
     def of(self, dims: Shape, dtype: Any, *args: Any) -> Array:
         """The sums as (term, ...), with ``dims`` kept as size 1. The first input has the whole shape."""
         layouts, given = self._described((None, *args))
-        shape = tuple([1 if dim in dims else size for dim, size in enumerate(args[0].shape)])
+        shape, is_split, kernel, grid, *walks = self._plan_sums(dims, dtype, layouts[1:])
+        if not is_split:
+            kernel(grid, *walks, out := cupy.ndarray((self.terms, *shape), dtype), *given)
+            return out
+        kernel(grid, *walks, parts := cupy.ndarray((self.terms, grid[1], *shape), np.float64), *given)
+        return SUM.of((1,), dtype, parts).reshape(self.terms, *shape)
+
+    @_planned
+    def _plan_sums(self, dims: Shape, dtype: Any, inputs: tuple[Any, ...]) -> Any:
+        shape = tuple([1 if dim in dims else size for dim, size in enumerate(inputs[0][0])])
 
         def planned(dtype: Any) -> Any:
             strides = tuple([stride * dtype.itemsize for stride in dense_strides(shape)])
-            return self._plan(dims, ((shape, strides, dtype), *layouts[1:]))
+            return self._plan(dims, ((shape, strides, dtype, False), *inputs))
 
-        kernel, grid, *walks = planned(dtype)
-        if grid[1] == 1:
-            kernel(grid, *walks, out := cupy.ndarray((self.terms, *shape), dtype), *given)
-            return out
-        parts = cupy.ndarray((self.terms, grid[1], *shape), np.float64)
-        planned(parts.dtype)[0](grid, *walks, parts, *given)
-        return SUM.of((1,), dtype, parts).reshape(self.terms, *shape)
+        is_split = planned(dtype)[1][1] > 1
+        return shape, is_split, *planned(np.dtype(np.float64) if is_split else dtype)
 
 
 SUM = Totals("sum", "x", "", "x")

@@ -26,7 +26,8 @@ CUPY_HEADERS = Path(importlib.util.find_spec("cupy").origin).parent / "_core" / 
 FLAGS = ["-std=c++17", "-O1", "-w", "-fPIC", "-fwrapv", "-fno-strict-aliasing", "-U_FORTIFY_SOURCE"]
 FLAGS += [f"-I{folder}" for folder in (HERE, CUPY_HEADERS, *(CUPY_HEADERS / "cupy" / "_cccl").iterdir())]
 FLAGS += [f"-I{find_nvidia_header_directory(name)}" for name in ("cudart", "cudnn", "cublas")]
-KERNEL_FLAGS = ["-fvisibility=hidden", "-fpermissive"]
+# A GPU refuses a load that is not aligned, so that stops a kernel here too.
+KERNEL_FLAGS = ["-fvisibility=hidden", "-fpermissive", "-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"]
 DEVICE_HEADER = (HERE / "device.h").read_text()
 
 

@@ -70,6 +70,40 @@ inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b)
     return (unsigned __int128)a * b >> 64;
 }
 
+// The tensor cores' instructions, as the PTX manual describes them. T and KIND are the kernel's.
+#define pair(low, high) (same_bits<unsigned short>(T(low)) | unsigned(same_bits<unsigned short>(T(high))) << 16)
+#define multiply_add multiply_add_as<T>
+template <class T> void multiply_add_as(float (&sums)[4], const unsigned (&a)[4], unsigned b_near, unsigned b_far) {
+    static float left[32][16][16], right[32][16][8];
+    const int warp = threadIdx.x / 32, group = threadIdx.x % 32 / 4, column = threadIdx.x % 4 * 2;
+    for (int at = 0; at < 2; ++at) {
+        auto value = [&](unsigned both) { return float(same_bits<T>(both >> 16 * at)); };
+        for (int part = 0; part < 4; ++part) left[warp][group + part % 2 * 8][column + part / 2 * 8 + at] = value(a[part]);
+        right[warp][column + at][group] = value(b_near), right[warp][column + 8 + at][group] = value(b_far);
+    }
+    __syncwarp();
+    for (int at = 0; at < 4; ++at)
+        for (int k = 0; k < 16; ++k) sums[at] += left[warp][group + at / 2 * 8][k] * right[warp][k][column + at % 2];
+    __syncwarp();
+}
+template <bool flipped> void load_squares(unsigned (&to)[4], const void* row) {
+    static const unsigned short* rows[32][32];
+    const int warp = threadIdx.x / 32, group = threadIdx.x % 32 / 4, column = threadIdx.x % 4 * 2;
+    rows[warp][threadIdx.x % 32] = (const unsigned short*)row;
+    __syncwarp();
+    for (int square = 0; square < 4; ++square) {
+        auto lines = rows[warp] + 8 * square;
+        auto element = [&](int at) { return unsigned(flipped ? lines[at][group] : lines[group][at]); };
+        to[square] = element(column) | element(column + 1) << 16;
+    }
+    __syncwarp();
+}
+inline void start_copy(void* to, const void* from, bool exists) {
+    if (size_t(to) % 16 || size_t(from) % 16) __builtin_trap();
+    exists ? memcpy(to, from, 16) : memset(to, 0, 16);
+}
+inline void finish_copies() {}
+
 // With `check`, says whether the arguments are within the current device's reach. Otherwise runs one thread.
 template <class... P, size_t... at> bool call(void (*kernel)(P...), void** args, bool check, std::index_sequence<at...>) {
     static_assert((sizeof(P) + ... + 0) <= 4096, "too many bytes of arguments");
