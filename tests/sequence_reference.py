@@ -51,7 +51,7 @@ def check(build, program, *shapes):
         assert_same(run(tl, ours), run(torch, theirs), 1e-9)
 
 
-def check_refused(program, words):
+def check_refused(program, words=None):
     """Both raise the same type, and our message has ``words``."""
     with warnings.catch_warnings(action="ignore"), pytest.raises(Exception) as expected:
         program(torch)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from reference import assert_same, dtype_name, without_a_gpu
+from sequence_reference import check_refused
 
 import tensorlite as tl
 
@@ -191,7 +192,4 @@ def test_misuse_raises_as_in_pytorch(misuse):
         scaler.scale(p.sum()).backward()
         misuse(T, scaler, T.optim.SGD([p]))
 
-    with pytest.raises(Exception) as expected:
-        run(torch)
-    with pytest.raises(expected.type):
-        run(tl)
+    check_refused(run)

@@ -1,4 +1,4 @@
-"""Modules, layers and optimizers, against PyTorch."""
+"""Modules and layers, against PyTorch."""
 
 import math
 from collections import OrderedDict
@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from reference import assert_same, both, to_numpy
+from sequence_reference import check_refused
 
 import tensorlite as tl
 from tensorlite import nn
@@ -127,19 +128,10 @@ def test_members_are_found_as_in_pytorch():
         lambda T: T.nn.BatchNorm2d(2)(T.ones(2, 2)),
         lambda T: T.nn.Dropout(2),
         lambda T: T.nn.CrossEntropyLoss(reduction="max")(T.ones(1, 2), T.tensor([0])),
-        lambda T: T.optim.SGD([]),
-        lambda T: T.optim.SGD(T.ones(1)),
-        lambda T: T.optim.SGD([T.ones(1)], lr=-1),
-        lambda T: T.optim.SGD([T.ones(1)], nesterov=True),
-        lambda T: T.optim.Adam([T.ones(1)], betas=(1.0, 0.9)),
-        lambda T: T.optim.Adam([T.ones(1, requires_grad=True) * 2]),
     ],
 )
 def test_misuse_raises_as_in_pytorch(misuse):
-    with pytest.raises(Exception) as expected:
-        misuse(torch)
-    with pytest.raises(expected.type):
-        misuse(tl)
+    check_refused(misuse)
 
 
 def test_module_hooks(backend):
@@ -159,66 +151,6 @@ def test_module_hooks(backend):
 
     ours, theirs = twins(lambda nn: nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 1)))
     assert_same(run(tl, ours), run(torch, theirs))
-
-
-@pytest.mark.parametrize(
-    ("name", "settings"),
-    [
-        ("SGD", {}),
-        ("SGD", {"momentum": 0.9, "dampening": 0.3, "weight_decay": 0.1}),
-        ("SGD", {"momentum": 0.8, "nesterov": True, "maximize": True}),
-        ("Adam", {"weight_decay": 0.1, "betas": (0.8, 0.5), "amsgrad": True}),
-        ("Adam", {"eps": 0.1, "maximize": True}),
-        ("AdamW", {}),
-    ],
-)
-def test_optimizers_follow_pytorch_and_resume_from_their_state(name, settings, backend):
-    def run(T):
-        rng = np.random.default_rng(0)
-        params = [
-            T.tensor(rng.normal(size=(37, 3))).t(),
-            T.tensor(rng.normal(size=40)).float(),
-            T.tensor([1 + 2j]),
-            T.ones(1),
-        ]
-        params = [T.nn.Parameter(x) for x in params]
-
-        def create():
-            return getattr(T.optim, name)(
-                [{"params": params[:1], "lr": 0.02}, {"params": params[1:]}], lr=0.05, **settings
-            )
-
-        def closure():
-            optimizer.zero_grad(set_to_none=step % 2 == 0)
-            loss = sum((x.abs() - 1).square().sum() for x in params[:3])
-            loss.backward()
-            return loss
-
-        optimizer, losses = create(), []
-        for step in range(6):
-            if step == 3:
-                optimizer.param_groups[1]["lr"] /= 2
-                saved, optimizer = optimizer.state_dict(), create()
-                optimizer.load_state_dict(saved)
-            losses.append(optimizer.step(closure).float())
-        saved = optimizer.state_dict()
-        return (
-            params,
-            losses,
-            saved["param_groups"],
-            [(key, list(state.items())) for key, state in saved["state"].items()],
-        )
-
-    assert_same(run(tl), run(torch))
-
-
-def test_a_step_makes_an_older_graph_raise(backend):
-    w = nn.Parameter(tl.ones(3))
-    loss = (w * w).sum()
-    loss.backward(retain_graph=True)
-    tl.optim.SGD([w]).step()
-    with pytest.raises(RuntimeError, match="inplace"):
-        loss.backward()
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from reference import assert_same
+from sequence_reference import check_refused, normal
 
 import tensorlite as tl
 
@@ -73,6 +74,96 @@ def test_optimizers_follow_pytorch_and_read_its_state(name, settings, backend):
     assert_same((ours, flat(our_state)), (theirs, flat(their_state)), tolerance)
     resumed = train(tl, name, {}, their_state, 2)[0], train(torch, name, {}, our_state, 2)[0]
     assert_same(*resumed, tolerance)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("SGD", {}),
+        ("SGD", {"momentum": 0.9, "dampening": 0.3, "weight_decay": 0.1}),
+        ("SGD", {"momentum": 0.8, "nesterov": True, "maximize": True}),
+        ("Adam", {"weight_decay": 0.1, "betas": (0.8, 0.5), "amsgrad": True}),
+        ("Adam", {"eps": 0.1, "maximize": True}),
+        ("AdamW", {}),
+    ],
+)
+def test_sgd_and_adam_follow_pytorch_and_resume_from_their_state(name, settings, backend):
+    def run(T):
+        rng = np.random.default_rng(0)
+        params = [
+            T.tensor(rng.normal(size=(37, 3))).t(),
+            T.tensor(rng.normal(size=40)).float(),
+            T.tensor([1 + 2j]),
+            T.ones(1),
+        ]
+        params = [T.nn.Parameter(x) for x in params]
+
+        def create():
+            return getattr(T.optim, name)(
+                [{"params": params[:1], "lr": 0.02}, {"params": params[1:]}], lr=0.05, **settings
+            )
+
+        def closure():
+            optimizer.zero_grad(set_to_none=step % 2 == 0)
+            loss = sum((x.abs() - 1).square().sum() for x in params[:3])
+            loss.backward()
+            return loss
+
+        optimizer, losses = create(), []
+        for step in range(6):
+            if step == 3:
+                optimizer.param_groups[1]["lr"] /= 2
+                saved, optimizer = optimizer.state_dict(), create()
+                optimizer.load_state_dict(saved)
+            losses.append(optimizer.step(closure).float())
+        saved = optimizer.state_dict()
+        return (
+            params,
+            losses,
+            saved["param_groups"],
+            [(key, list(state.items())) for key, state in saved["state"].items()],
+        )
+
+    assert_same(run(tl), run(torch))
+
+
+def test_a_step_makes_an_older_graph_raise(backend):
+    w = tl.nn.Parameter(tl.ones(3))
+    loss = (w * w).sum()
+    loss.backward(retain_graph=True)
+    tl.optim.SGD([w]).step()
+    with pytest.raises(RuntimeError, match="inplace"):
+        loss.backward()
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"), [("SGD", {"momentum": 0.9, "dampening": 0.5, "weight_decay": 0.1}), ("Adam", {})]
+)
+def test_a_parameter_that_is_listed_twice_steps_as_in_pytorch(name, settings, backend):
+    def run(T):
+        p = normal(T, 3)
+        optimizer = getattr(T.optim, name)([p, p], 0.1, **settings)
+        for seed in range(3):
+            p.grad = normal(T, 3, seed=seed).detach()
+            optimizer.step()
+        return p, flat(optimizer.state_dict())[1][0][1]
+
+    assert_same(run(tl), run(torch))
+
+
+@pytest.mark.parametrize(("name", "settings"), [("SGD", {"momentum": 0.9, "dampening": 0.5}), ("Adam", {})])
+def test_a_refused_step_does_not_count(name, settings, backend):
+    def run(T):
+        p = T.ones(1).expand(2).requires_grad_()
+        p.grad, optimizer = T.tensor([1.0, -2.0]), getattr(T.optim, name)([p], 0.1, **settings)
+        if T is tl:  # PyTorch is the reference for a run that had no such step
+            with pytest.raises(RuntimeError, match="memory"):
+                optimizer.step()
+        p.data = T.ones(2)
+        optimizer.step()
+        return p, flat(optimizer.state_dict())
+
+    assert_same(run(tl), run(torch))
 
 
 OBJECTIVES = {
@@ -182,6 +273,28 @@ def test_a_subclass_that_calls_super_runs_hooks_once():
     assert optimizer.step(lambda: 7) == 7 and seen == [1]
 
 
+def test_a_base_without_a_step_leaves_that_of_another_in_force():
+    def run(T):
+        class Logged(T.optim.Optimizer):
+            pass
+
+        class Clipped(T.optim.SGD):
+            def step(self):
+                p.grad.clamp_(max=0.1)
+                super().step()
+
+        class Both(Logged, Clipped):
+            pass
+
+        p, seen = T.ones(2, requires_grad=True), []
+        p.grad, optimizer = T.ones(2), Both([p], 1.0)
+        optimizer.register_step_post_hook(lambda *_: seen.append(p.detach().clone()))
+        optimizer.step()
+        return seen[-1]
+
+    assert_same(run(tl), run(torch))
+
+
 def test_copies_of_an_optimizer_are_independent():
     p = tl.ones(2, requires_grad=True)
     p.grad, optimizer = tl.ones(2), tl.optim.RMSprop([p])
@@ -207,9 +320,29 @@ def test_an_old_state_with_plain_counts_and_fewer_settings_resumes():
     assert_same(run(tl), run(torch))
 
 
+def test_a_plain_count_advances_with_sparse_gradients(backend):
+    def run(T):
+        table = T.nn.Embedding.from_pretrained(T.ones(4, 2), freeze=False, sparse=True)
+        optimizer = T.optim.Adagrad(table.parameters(), 0.1, lr_decay=0.5)
+        (saved := optimizer.state_dict())["state"][0]["step"] = 3
+        optimizer.load_state_dict(saved)
+        for _ in range(3):
+            table(T.tensor([1, 2])).sum().backward()
+            optimizer.step()
+        return table.weight, float(optimizer.state[table.weight]["step"])
+
+    assert_same(run(tl), run(torch))
+
+
 @pytest.mark.parametrize(
     "misuse",
     [
+        lambda optim, p: optim.SGD([]),
+        lambda optim, p: optim.SGD(p),
+        lambda optim, p: optim.SGD([p], lr=-1),
+        lambda optim, p: optim.SGD([p], nesterov=True),
+        lambda optim, p: optim.Adam([p], betas=(1.0, 0.9)),
+        lambda optim, p: optim.Adam([p * 2]),
         lambda optim, p: optim.RMSprop([p], alpha=-1),
         lambda optim, p: optim.Adadelta([p], rho=2),
         lambda optim, p: optim.Adagrad([p], lr=p.detach()),
@@ -226,10 +359,7 @@ def test_an_old_state_with_plain_counts_and_fewer_settings_resumes():
     ],
 )
 def test_misuse_raises_as_in_pytorch(misuse):
-    with pytest.raises(Exception) as expected:
-        misuse(torch.optim, torch.ones(2, requires_grad=True))
-    with pytest.raises(expected.type):
-        misuse(tl.optim, tl.ones(2, requires_grad=True))
+    check_refused(lambda T: misuse(T.optim, T.ones(2, requires_grad=True)))
 
 
 @pytest.mark.parametrize(
@@ -256,3 +386,14 @@ def test_weight_averaging(options, backend):
         return list(before.items()), averaged(batches[0]), averaged.module[1].momentum
 
     assert_same(run(tl), run(torch))
+
+
+def test_a_slow_moving_average_does_not_drift():
+    def run(T):
+        average, update = normal(T, 50).detach().float(), T.optim.swa_utils.get_ema_multi_avg_fn(0.9999)
+        weights = average * 1.003
+        for count in range(1000):
+            update([average], [weights], count)
+        return average
+
+    assert_same(run(tl), run(torch), 1e-6)

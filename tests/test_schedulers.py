@@ -5,6 +5,7 @@ import copy
 import numpy as np
 import pytest
 import torch
+from sequence_reference import check_refused
 
 import tensorlite as tl
 
@@ -161,7 +162,4 @@ def test_stepping_before_the_optimizer_warns():
     ],
 )
 def test_misuse_raises_as_in_pytorch(misuse):
-    with pytest.raises(Exception) as expected:
-        misuse(torch.optim.lr_scheduler, torch.optim.Adagrad([torch.ones(1)]))
-    with pytest.raises(expected.type):
-        misuse(tl.optim.lr_scheduler, tl.optim.Adagrad([tl.ones(1)]))
+    check_refused(lambda T: misuse(T.optim.lr_scheduler, T.optim.Adagrad([T.ones(1)])))

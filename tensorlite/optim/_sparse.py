@@ -36,6 +36,7 @@ def stored_part(
     pattern, values = entries(grad)
     whole = {name: x for name, x in state.items() if getattr(x, "_shape", None) == param._shape} | {"": param}
     parts = {name: take(x, *pattern.indices) for name, x in whole.items()}
-    yield parts[""], values, state | parts
+    yield parts[""], values, (given := state | parts)
+    state.update({name: x for name, x in given.items() if name not in whole})  # an older file's step is a number
     for name, x in whole.items():
         writes.write("step", x, parts[name], pattern.indices)

@@ -50,16 +50,17 @@ class Adam(Optimizer):
             self._move([parts], group)
 
     def _move(self, parts: list[tuple[Tensor, Tensor, dict[str, Any]]], group: Group) -> None:
-        by_count: dict[float, list[Job]] = {}
+        by_count: dict[float, dict[int, tuple[Job, dict[str, Any]]]] = {}
         for param, grad, state in parts:
-            state["step"], peak = advance(state["step"]), state["max_exp_avg_sq"] if group["amsgrad"] else None
-            job = param, state["exp_avg"], state["exp_avg_sq"], peak, grad
-            by_count.setdefault(float(state["step"]), []).append(job)
+            count, peak = float(state["step"]) + 1, state["max_exp_avg_sq"] if group["amsgrad"] else None
+            while id(param) in by_count.setdefault(count, {}):  # a parameter that is listed again steps again
+                count += 1
+            by_count[count][id(param)] = (param, state["exp_avg"], state["exp_avg_sq"], peak, grad), state
         lr, decay, beta1, beta2 = map(float, (group["lr"], group["weight_decay"], *group["betas"]))
         decoupled = group["decoupled_weight_decay"]
-        for count, jobs in sorted(by_count.items()):
+        for count, batch in sorted(by_count.items()):
             adam_steps(
-                jobs,
+                [job for job, _ in batch.values()],
                 step_size=lr / (1 - beta1**count),
                 square_correction=math.sqrt(1 - beta2**count),
                 beta1=beta1,
@@ -68,6 +69,8 @@ class Adam(Optimizer):
                 weight_decay=0.0 if decoupled else decay,
                 shrink=1 - lr * decay if decoupled else 1.0,
             )
+            for _, state in batch.values():  # only now, so that a refused step does not count
+                state["step"] = advance(state["step"])
 
 
 class AdamW(Adam):
@@ -111,10 +114,11 @@ class SparseAdam(Optimizer):
         state, (beta1, beta2) = self.state[param], map(float, group["betas"])
         if not state:
             state.update(step=0, exp_avg=zero_state(param), exp_avg_sq=zero_state(param))
-        state["step"] += 1
-        size = float(group["lr"]) * math.sqrt(1 - beta2 ** int(state["step"])) / (1 - beta1 ** int(state["step"]))
+        count = int(state["step"]) + 1
+        size = float(group["lr"]) * math.sqrt(1 - beta2**count) / (1 - beta1**count)
         with stored_part(param, grad, state, takes_rows=True) as (rows, slopes, moments):
             adam_steps(
                 [(rows, moments["exp_avg"], moments["exp_avg_sq"], None, slopes)], step_size=size, beta1=beta1,
                 beta2=beta2, square_correction=1.0, eps=float(group["eps"]), weight_decay=0.0, shrink=1.0,
             )  # fmt: skip
+        state["step"] += 1

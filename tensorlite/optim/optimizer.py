@@ -8,7 +8,7 @@ import itertools
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from .. import _dtypes
 from .._api import tensor
@@ -22,6 +22,7 @@ __all__ = ["Optimizer", "ParamsT", "register_optimizer_step_post_hook", "registe
 ParamsT = Iterable[Tensor] | Iterable[dict[str, Any]] | Iterable[tuple[str, Tensor]]
 Group = dict[str, Any]
 Hook = Callable[..., Any]
+F = TypeVar("F", bound=Callable[..., Any])
 
 required: Any = object()  # the default of a setting that every group must give
 _EVERY_STEP: dict[str, dict[int, Hook]] = {"pre": {}, "post": {}}
@@ -38,7 +39,7 @@ def register_optimizer_step_post_hook(hook: Hook) -> RemovableHandle:
     return RemovableHandle(_EVERY_STEP["post"], hook)
 
 
-def _with_hooks(step: Callable[..., Any]) -> Callable[..., Any]:
+def _with_hooks(step: F) -> F:
     @functools.wraps(step)
     def hooked(*args: Any, **kwargs: Any) -> Any:
         self = args[0]
@@ -56,7 +57,7 @@ def _with_hooks(step: Callable[..., Any]) -> Callable[..., Any]:
                 hook(self, args, kwargs)
         return result
 
-    return hooked
+    return cast(F, hooked)
 
 
 class Optimizer:
@@ -79,7 +80,9 @@ class Optimizer:
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        cls.step = _with_hooks(cls.step)  # type: ignore[method-assign]
+        owner = next(kind for kind in cls.__mro__ if "step" in vars(kind))
+        if owner is cls or not issubclass(owner, Optimizer):  # a copy of an inherited step would hide a sibling's
+            cls.step = _with_hooks(cls.step)  # type: ignore[method-assign]
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("_hooks", "step")}
@@ -129,6 +132,7 @@ class Optimizer:
         for param in self._parameters():
             param._clear_grad(set_to_none)
 
+    @_with_hooks
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update each parameter that has a gradient. ``closure`` runs first, and its result is returned."""
         with enable_grad():

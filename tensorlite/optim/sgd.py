@@ -34,10 +34,12 @@ class SGD(Optimizer):
     def _update_all(self, dense: list[tuple[Tensor, Tensor]], group: Group) -> None:
         jobs: dict[bool, list[Job]] = {True: [], False: []}
         for param, grad in dense:
-            first = self._prepare(param, group)
-            jobs[first].append((param, self.state[param]["momentum_buffer"] if group["momentum"] else None, grad))
+            velocity, first = self._velocity(param, group)
+            jobs[first].append((param, velocity, grad))
         for first in filter(jobs.get, jobs):
             self._move(jobs[first], group, first)
+        for param, velocity, _ in jobs[True]:  # only now, so that a refused or repeated first step is still a first one
+            self.state[param]["momentum_buffer"] = velocity
 
     def _update_sparse(self, param: Tensor, grad: Tensor, group: Group) -> None:
         if group["momentum"] and not group["weight_decay"] and param._handle_op is None:
@@ -48,18 +50,21 @@ class SGD(Optimizer):
             state["momentum_buffer"] = velocity
             param.add_(grad.add(velocity, alpha=momentum) if group["nesterov"] else velocity, alpha=-float(group["lr"]))
             return
-        first = self._prepare(param, group)
-        with stored_part(param, grad, self.state[param] if group["momentum"] else {}) as (rows, slopes, state):
-            self._move([(rows, state.get("momentum_buffer"), slopes)], group, first)
+        buffer, first = self._velocity(param, group)
+        with stored_part(param, grad, {"velocity": buffer}) as (rows, slopes, state):
+            self._move([(rows, state["velocity"], slopes)], group, first)
+        if first:
+            self.state[param]["momentum_buffer"] = buffer
 
-    def _prepare(self, param: Tensor, group: Group) -> bool:
-        """Make sure of a dense velocity if one is needed, and return whether it is new."""
+    def _velocity(self, param: Tensor, group: Group) -> tuple[Tensor | None, bool]:
+        """A dense velocity if one is needed, and whether it is new, and so not yet in the state."""
         if not group["momentum"]:
-            return False
-        velocity = self.state[param].get("momentum_buffer")
-        if velocity is None or velocity._handle_op is not None:
-            self.state[param]["momentum_buffer"] = zero_state(param) if velocity is None else velocity.to_dense()
-        return velocity is None
+            return None, False
+        if (velocity := self.state[param].get("momentum_buffer")) is None:
+            return zero_state(param), True
+        if velocity._handle_op is not None:
+            velocity = self.state[param]["momentum_buffer"] = velocity.to_dense()
+        return velocity, False
 
     def _move(self, jobs: list[Job], group: Group, first: bool) -> None:
         sgd_steps(

@@ -52,7 +52,14 @@ def get_swa_multi_avg_fn() -> MultiAverage:
 
 def get_ema_multi_avg_fn(decay: float = 0.999) -> MultiAverage:
     """Return :func:`get_ema_avg_fn` as a ``multi_avg_fn``."""
-    return _for_each(get_ema_avg_fn(decay))
+    weighted = get_ema_avg_fn(decay)
+
+    def towards(average: Tensor, new: Tensor, count: Any) -> Tensor:
+        if not average.dtype._differentiable:
+            return weighted(average, new, count)
+        return average.lerp(new.to(average.dtype), 1 - decay)  # two rounded weights would not add up to one
+
+    return _for_each(towards)
 
 
 class AveragedModel(Module):
