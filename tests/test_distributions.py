@@ -94,6 +94,38 @@ def test_every_divergence_that_pytorch_has():
     assert compared > 50
 
 
+def test_a_mixture_with_shared_components_expands():
+    def run(T):
+        D, t = T.distributions, T.tensor
+        mixture = D.MixtureSameFamily(D.Categorical(t([SHARE, POSITIVE])), D.Normal(t(REAL), t(SHARE)))
+        return mixture.expand((2, 2)).log_prob(t(FACTOR))
+
+    assert_same(run(tl), run(torch))
+
+
+@pytest.mark.parametrize(
+    "ask",
+    [
+        lambda T, D: D.Exponential(T.tensor(POSITIVE).double(), False).cdf(0.1),
+        lambda T, D: D.Gamma(T.tensor(POSITIVE).double(), 2).log_prob(0.1),
+        lambda T, D: D.Poisson(T.tensor([2, 3]), False).log_prob(T.tensor(POSITIVE)),
+        lambda T, D: D.Poisson(T.tensor([1.0]).bfloat16()).log_prob(T.tensor([301.0])),
+        lambda T, D: D.Multinomial(301, logits=T.zeros(2).bfloat16()).log_prob(T.tensor([301.0, 0.0])),
+    ],
+)
+def test_values_are_not_rounded(ask):
+    assert_same(ask(tl, tl.distributions), ask(torch, torch.distributions))
+
+
+def test_integer_counts_get_the_precision_of_the_parameters():
+    counts, probs = tl.tensor([100, 200]), tl.tensor(SHARE, dtype=tl.float64)
+    for ours, wanted in [
+        (tl.distributions.Binomial(500, probs), scipy.stats.binom(500, SHARE)),
+        (tl.distributions.NegativeBinomial(500, 1 - probs), scipy.stats.nbinom(500, SHARE)),
+    ]:
+        np.testing.assert_allclose(to_numpy(ours.log_prob(counts)), wanted.logpmf([100, 200]), rtol=1e-10)
+
+
 def test_arguments_and_values_are_validated():
     D = tl.distributions
     for wrong in (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 from .. import _api as ops
 from .._core.modes import no_grad
@@ -147,6 +148,12 @@ class MixtureSameFamily(Distribution):
         self._dim = -1 - len(component_distribution.event_shape)  # of the components, in a sample of them all
         batch = ops.broadcast_shapes(weights, components)[:-1]
         super().__init__(batch, component_distribution.event_shape, validate_args)
+
+    def expand(self, batch_shape: Sequence[int], _instance: Self | None = None) -> Self:
+        new, components = self._get_checked_instance(MixtureSameFamily, _instance), self.component_distribution
+        components = components.expand((*batch_shape, components.batch_shape[-1]))  # they may lack batch dimensions
+        MixtureSameFamily.__init__(new, self.mixture_distribution.expand(batch_shape), components, self._validate_args)
+        return new
 
     def _average(self, values: Tensor) -> Tensor:
         return (values * self.mixture_distribution.probs[(..., *[None] * len(self._event_shape))]).sum(self._dim)

@@ -238,10 +238,8 @@ class Gamma(Distribution):
         return sample.clamp(min=finfo(sample.dtype).tiny)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        shape, value = (
-            self.concentration,
-            self._checked(self.rate.new_tensor(value) if type(value) in (int, float) else value),
-        )
+        shape = self.concentration
+        value = self._checked(self._from_number(float(value)) if type(value) in (int, float) else value)
         return shape.xlogy(self.rate) + (shape - 1).xlogy(value) - self.rate * value - shape.lgamma()
 
     def cdf(self, value: Tensor) -> Tensor:

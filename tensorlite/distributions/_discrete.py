@@ -9,11 +9,16 @@ from typing import Any
 from .. import _api as ops
 from .._core.tensor import Tensor
 from .._dispatch import Operand
-from .._dtypes import finfo
+from .._dtypes import finfo, promote_types
 from ..nn.functional import logsigmoid, one_hot
 from . import constraints
 from .distribution import Distribution, _alias
 from .utils import lazy_property, logits_to_probs, probs_to_logits
+
+
+def _as_counts(value: Tensor, param: Tensor) -> Tensor:
+    """``value`` in a dtype that loses neither its precision nor the parameter's."""
+    return value.to(promote_types(value.dtype, param.dtype))
 
 
 class _Weighted(Distribution):
@@ -76,7 +81,7 @@ class Bernoulli(Trials):
         return self.probs.detach().expand(self._extended_shape(sample_shape)).bernoulli()
 
     def log_prob(self, value: Tensor) -> Tensor:
-        value = self._checked(value).to(self._param.dtype)
+        value = _as_counts(self._checked(value), self._param)
         return self._log_outcomes(value, 1 - value)
 
     def entropy(self) -> Tensor:
@@ -145,8 +150,9 @@ class Binomial(Trials):
         return ops.binomial(self.total_count.expand(self._extended_shape(sample_shape)), self.probs)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        failures = self.total_count - self._checked(value)
-        orders = (self.total_count + 1).lgamma() - (value + 1.0).lgamma() - (failures + 1).lgamma()
+        value = _as_counts(self._checked(value), self._param)
+        failures = self.total_count - value
+        orders = (self.total_count + 1).lgamma() - (value + 1).lgamma() - (failures + 1).lgamma()
         return orders + self._log_outcomes(value, failures)
 
     def entropy(self) -> Tensor:
@@ -190,8 +196,9 @@ class NegativeBinomial(Trials):
         return ops.poisson(rates.detach())
 
     def log_prob(self, value: Tensor) -> Tensor:
-        trials = self.total_count + self._checked(value)
-        orders = trials.lgamma() - (value + 1.0).lgamma() - self.total_count.lgamma()
+        value = _as_counts(self._checked(value), self._param)
+        trials = self.total_count + value
+        orders = trials.lgamma() - (value + 1).lgamma() - self.total_count.lgamma()
         return orders.masked_fill(trials == 0, 0) + self._log_outcomes(value, self.total_count)
 
 
@@ -211,7 +218,7 @@ class Poisson(Distribution):
         return ops.poisson(self.rate.detach().expand(self._extended_shape(sample_shape)))
 
     def log_prob(self, value: Tensor) -> Tensor:
-        value = self._checked(value).to(self.rate.dtype)
+        value = _as_counts(self._checked(value), self.rate)
         return value.xlogy(self.rate) - self.rate - (value + 1).lgamma()
 
 
@@ -330,7 +337,7 @@ class Multinomial(Choices):
         return counts.to(self.probs.dtype)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        value = self._checked(value).to(self._param.dtype)
+        value = _as_counts(self._checked(value), self._param)
         logits = self.logits.where((value != 0) | (self.logits > -math.inf), 0)
         return (value.sum(-1) + 1).lgamma() + (value * logits - (value + 1).lgamma()).sum(-1)
 

@@ -167,7 +167,12 @@ class Distribution:
         """``value`` as a tensor, validated if that is on."""
         if self._validate_args:
             self._validate_sample(value)
-        return value if isinstance(value, Tensor) else broadcast_all(value)[0]
+        return value if isinstance(value, Tensor) else self._from_number(value)
+
+    def _from_number(self, value: Any) -> Tensor:
+        """A float takes the precision of the parameters."""
+        like = [getattr(self, name).new_zeros(()) for name in self.arg_constraints if isinstance(value, float)]
+        return broadcast_all(*like, value)[-1]
 
     def _declared(self, name: str) -> Any:
         try:
