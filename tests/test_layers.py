@@ -8,6 +8,7 @@ import pytest
 import torch
 from numpy import array as A
 from reference import assert_same, to_numpy
+from sequence_reference import check, check_refused
 
 import tensorlite as tl
 
@@ -207,6 +208,23 @@ def test_dropout_drops_what_pytorch_does(name, shared):
     assert_same(run(tl), run(torch))
 
 
+@pytest.mark.parametrize("name", ["AlphaDropout", "FeatureAlphaDropout"])
+def test_alpha_dropout_layers_leave_their_input_as_in_pytorch(name):
+    def run(T):
+        getattr(T.nn, name)(0.5, inplace=True)(x := T.ones(2, 3, 4))
+        return x
+
+    assert_same(run(tl), run(torch))
+
+
+def test_a_cell_follows_its_nonlinearity():
+    def run(T, cell, x):
+        cell.nonlinearity = "relu"
+        return cell(x)
+
+    check(lambda T: T.nn.RNNCell(2, 3), run, (4, 2))
+
+
 def test_random_activations():
     slopes = -tl.nn.RReLU(0.1, 0.3)(-tl.ones(20000))
     assert_same_distribution(slopes, torch.linspace(0.1, 0.3, 100))
@@ -244,10 +262,8 @@ def test_further_arguments_and_methods():
         "AdaptiveLogSoftmaxWithLoss(4, 6, [3])(T.ones(1, 4), T.tensor([6]))",
         "MaxUnpool1d(2)(T.ones(1, 1, 1), T.tensor([[[2]]]))", "LazyConv1d(2, 1, groups=2)(T.ones(1, 3, 1))",
         "init.orthogonal_(T.ones(2))", "init.dirac_(T.ones(2, 2))", "init.calculate_gain('gelu')",
+        "AvgPool1d(2, divisor_override=1)", "HuberLoss('none')(T.tensor([1]), T.tensor([1.5]))",
     ],
 )  # fmt: skip
 def test_misuse_raises_as_in_pytorch(text):
-    with pytest.raises(Exception) as expected:
-        eval(f"T.nn.{text}", {"T": torch})
-    with pytest.raises(expected.type):
-        eval(f"T.nn.{text}", {"T": tl})
+    check_refused(lambda T: eval(f"T.nn.{text}", {"T": T}))

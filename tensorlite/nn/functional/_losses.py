@@ -87,6 +87,7 @@ def huber_loss(
     """Return half the squared error up to an error of ``delta``, and its tangent beyond."""
     if not delta > 0:
         raise RuntimeError(f"huber_loss: delta must be positive, got {delta}")
+    check_kind("huber_loss", input._dtype, "f")  # the result has its dtype
     losses = _huber(_difference("huber_loss", input, target, weight), delta=float(delta)).to(input._dtype)
     return reduced("huber_loss", losses if weight is None else losses * weight, reduction)
 

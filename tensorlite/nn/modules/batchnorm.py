@@ -9,15 +9,14 @@ from ..._api import ones, zeros
 from ..._core.tensor import Tensor
 from ...ops._steps import advance
 from .. import functional as F
-from .. import init
-from ..parameter import Parameter
 from ._synced import synced_batch_norm
 from .module import Module
+from .normalization import _Affine
 
 __all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "SyncBatchNorm"]
 
 
-class _NormBase(Module):
+class _NormBase(_Affine):
     """A layer with a scale, a shift and running statistics for each channel."""
 
     _version = 2  # which added num_batches_tracked
@@ -38,8 +37,6 @@ class _NormBase(Module):
         super().__init__()
         self.num_features, self.eps, self.momentum = num_features, eps, momentum
         self.affine, self.track_running_stats = affine, track_running_stats
-        for name, make, wanted in (("weight", ones, affine), ("bias", zeros, affine and bias)):
-            self.register_parameter(name, Parameter(make(num_features, device=device, dtype=dtype)) if wanted else None)
         statistics = {
             "running_mean": zeros(num_features, device=device, dtype=dtype),
             "running_var": ones(num_features, device=device, dtype=dtype),
@@ -47,7 +44,7 @@ class _NormBase(Module):
         }
         for name, buffer in statistics.items():
             self.register_buffer(name, buffer if track_running_stats else None)
-        self.reset_parameters()
+        self._create_parameters(num_features, device, dtype, weight=affine, bias=affine and bias)
 
     def reset_running_stats(self) -> None:
         if self.track_running_stats:
@@ -57,9 +54,7 @@ class _NormBase(Module):
 
     def reset_parameters(self) -> None:
         self.reset_running_stats()
-        for param, value in ((self.weight, 1), (self.bias, 0)):
-            if param is not None:
-                init.constant_(param, value)
+        super().reset_parameters()
 
     def _check_input_dim(self, input: Tensor) -> None:
         if input.ndim not in self._ranks:

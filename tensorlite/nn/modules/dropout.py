@@ -38,9 +38,14 @@ class Dropout3d(_DropoutNd, function=F.dropout3d):
     """:class:`Dropout` of whole channels of volumes."""
 
 
-class AlphaDropout(_DropoutNd, function=F.alpha_dropout):
+class _AlphaDropoutNd(_DropoutNd):
+    def forward(self, input: Tensor) -> Tensor:  # as in PyTorch, ``inplace`` is kept but never used
+        return self._function(input, self.p, self.training)
+
+
+class AlphaDropout(_AlphaDropoutNd, function=F.alpha_dropout):
     """Dropout for :class:`SELU`, which keeps a mean of zero and a variance of one."""
 
 
-class FeatureAlphaDropout(_DropoutNd, function=F.feature_alpha_dropout):
+class FeatureAlphaDropout(_AlphaDropoutNd, function=F.feature_alpha_dropout):
     """:class:`AlphaDropout` of whole channels."""

@@ -123,6 +123,12 @@ class AvgPool1d(_AvgPoolNd, function=F.avg_pool1d):
 
     _tuples = 1
 
+    def __init__(
+        self, kernel_size: Ints, stride: Ints | None = None, padding: Ints = 0, ceil_mode: bool = False,
+        count_include_pad: bool = True,
+    ) -> None:  # fmt: skip
+        super().__init__(kernel_size, stride, padding, ceil_mode, count_include_pad)
+
 
 class AvgPool2d(_AvgPoolNd, function=F.avg_pool2d):
     """The mean of each sliding window over an image."""

@@ -259,6 +259,8 @@ class RNNCellBase(_Recurrent):
 class RNNCell(RNNCellBase):
     """One step of :class:`RNN`."""
 
+    mode: Any = property(lambda self: _NONLINEARITIES[self.nonlinearity])
+
     def __init__(
         self,
         input_size: int,
@@ -271,7 +273,7 @@ class RNNCell(RNNCellBase):
         if nonlinearity not in _NONLINEARITIES:
             raise RuntimeError(f"RNNCell: the nonlinearity must be 'tanh' or 'relu', got {nonlinearity!r}")
         super().__init__(input_size, hidden_size, bias, 1, device, dtype)
-        self.nonlinearity, self.mode = nonlinearity, _NONLINEARITIES[nonlinearity]
+        self.nonlinearity = nonlinearity
 
     def extra_repr(self) -> str:
         return self._shown(bias=True, nonlinearity="tanh")
