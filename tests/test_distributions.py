@@ -98,7 +98,7 @@ def test_a_mixture_with_shared_components_expands():
     def run(T):
         D, t = T.distributions, T.tensor
         mixture = D.MixtureSameFamily(D.Categorical(t([SHARE, POSITIVE])), D.Normal(t(REAL), t(SHARE)))
-        return mixture.expand((2, 2)).log_prob(t(FACTOR))
+        return mixture.expand((3, 2)).log_prob(t(SIMPLEX).T)
 
     assert_same(run(tl), run(torch))
 
