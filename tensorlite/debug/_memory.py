@@ -24,7 +24,7 @@ from .._dispatch import intercept
 from ..backends._numba import buffers
 from ..backends._selection import get_backend
 from ..nn import Module
-from ..utils._nested import leaves, mapped
+from ..utils._nested import leaves, mapped, tensors_in
 
 _TRIALS = (2, 3, 4)  # batch norm refuses a batch of one
 
@@ -39,7 +39,7 @@ class _Moment(NamedTuple):
 
 def _classification_loss(output: Any) -> Tensor:
     """Takes the memory that cross-entropy would."""
-    outputs = [x for _, x in leaves(output) if isinstance(x, Tensor) and x.requires_grad]
+    outputs = [x for x in tensors_in(output) if x.requires_grad]
     if not outputs:
         raise ValueError("estimate_memory: the model returns no tensor that requires grad. Pass loss= to find one.")
     losses = [(x.abs() if x.is_complex() else x).log_softmax(-1).mean() for x in outputs]

@@ -13,7 +13,7 @@ from .. import _api, _dtypes
 from .._core import writes
 from .._core.modes import inference_mode
 from .._core.tensor import Tensor
-from ._routes import as_bytes, route_for
+from ._routes import as_bytes, route_for, widened
 from ._world import DistError, ProcessGroup, Work, get_global_rank, get_group_rank, mpi, resolve
 
 Started = tuple[Any, Callable[[Any], Any] | None]  # a request, and what to do at its end, which keeps the buffers alive
@@ -83,16 +83,16 @@ def _alike(op: str, tensors: Any, like: Tensor, count: int) -> Sequence[Tensor]:
 
 
 def _reducible(name: str, x: Tensor, op: ReduceOp, written: bool, group: ProcessGroup) -> tuple[Tensor, str, Any]:
-    """The values to combine, how, and by which route. Half precision and bools are widened for the arithmetic."""
+    """The values to combine, how, and by which route."""
     how = op.value.replace("AVG", "SUM")
     route = route_for(group, x, how)
     kinds = {"AVG": "fc", "MIN": "buif", "MAX": "buif"}.get(op.value, "bui" if op.value.startswith("B") else "buifc")
-    wide = _staged(name, x, written, route.device)
+    staged = _staged(name, x, written, route.device)
     if x._dtype._kind not in kinds:
         raise ValueError(f"{name}: {op} cannot be used on {x._dtype}")
-    if x._dtype is _dtypes.bool_ or x._dtype in _dtypes.HALF_PRECISION:
-        wide = wide.int() if x._dtype is _dtypes.bool_ else wide.float()
-    return wide.view(-1), how, route
+    if (dtype := widened(x._dtype)) is not x._dtype:
+        staged = staged.to(dtype)
+    return staged.view(-1), how, route
 
 
 def _reduced_into(target: Tensor, total: Tensor, op: ReduceOp, group: Any) -> Callable[[Any], Tensor]:
@@ -253,10 +253,6 @@ def gather_objects(value: Any, group: ProcessGroup) -> list[Any]:
     data, sizes = pickled(value), _api.zeros(group.size(), dtype=_dtypes.int64, device="cpu")
     all_gather_into_tensor(sizes, sizes.new_tensor([len(data)]), group)
     whole = data.new_empty(int(sizes.sum()))
-    Work(
-        "all_gather_object",
-        group,
-        group._comm.Iallgatherv(data.numpy(), [whole.numpy(), sizes.tolist()]),
-        lambda _: (data, whole),
-    ).wait()
+    request = group._comm.Iallgatherv(data.numpy(), [whole.numpy(), sizes.tolist()])
+    Work("all_gather_object", group, request, lambda _: (data, whole)).wait()
     return [pickle.loads(part.numpy()) for part in whole.split(sizes.tolist())]

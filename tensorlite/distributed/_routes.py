@@ -18,6 +18,11 @@ def as_bytes(x: Tensor) -> Tensor:
     return x.view(-1).view(_dtypes.uint8)
 
 
+def widened(dtype: _dtypes.dtype) -> _dtypes.dtype:
+    """The dtype in which values are combined."""
+    return _dtypes.int32 if dtype is _dtypes.bool_ else _dtypes.float32 if dtype in _dtypes.HALF_PRECISION else dtype
+
+
 class HostRoute:
     device = CPU
 
@@ -98,8 +103,7 @@ def route_for(group: ProcessGroup, x: Any, how: str | None = None) -> Any:
         return HostRoute(group)
     from ..backends._cupy import nccl
 
-    widened = x._dtype is _dtypes.bool_ or x._dtype in _dtypes.HALF_PRECISION
-    if how is not None and not (how in nccl.REDUCTIONS and (widened or x._dtype._name in nccl.DTYPES)):
+    if how is not None and not (how in nccl.REDUCTIONS and widened(x._dtype)._name in nccl.DTYPES):
         return HostRoute(group)
     if x.device not in group._gpu_routes:
         group._gpu_routes[x.device] = GpuRoute(group, x)

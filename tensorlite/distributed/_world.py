@@ -67,6 +67,9 @@ class ProcessGroup:
     def size(self) -> int:
         return len(self._ranks)
 
+    def _running(self) -> list[Work]:
+        return [work for work in STATE.running if work._group is self]
+
     def _twin(self, op: str) -> ProcessGroup:
         """The same processes, with an order of operations of their own."""
         comm, request = self._comm.Idup()
@@ -92,7 +95,7 @@ class Work:
 
     def wait(self, timeout: datetime.timedelta | None = None) -> bool:
         start, limit = time.monotonic(), (timeout or self._group._timeout).total_seconds()
-        for work in [each for each in STATE.running if each._group is self._group]:
+        for work in self._group._running() if self._group._gpu_routes else ():
             if hasattr(work._request, "before_wait"):
                 work._request.before_wait()
         while not self.is_completed():
@@ -103,7 +106,7 @@ class Work:
                     f"One of the ranks {self._group._ranks} has not joined it."
                 )
             time.sleep(2e-4) if waited > _BUSY_SECONDS else os.sched_yield()
-        for earlier in [each for each in STATE.running if each._group is self._group]:
+        for earlier in self._group._running():
             earlier.is_completed()  # a program may take a later barrier as proof that these are done
         return True
 

@@ -80,13 +80,15 @@ def sparse_coo_tensor(
 def _is_ordered(op: str, pattern: Pattern, required: bool | None) -> bool:
     keys = pattern.keys()
     faults = keys[1:] <= keys[:-1]
-    if faults.any() and (check_sparse_tensor_invariants.is_enabled() if required is None else required):
+    if not faults.any():
+        return True
+    if check_sparse_tensor_invariants.is_enabled() if required is None else required:
         at = int(faults.nonzero()[0]) + 1
         place = tuple(int(index[at]) for index in pattern.indices)
         raise RuntimeError(
             f"{op}: entries must be sorted and distinct, but entry {at}, at {place}, is not after the last"
         )
-    return not faults.any()
+    return False
 
 
 @function(out=False)
@@ -219,12 +221,17 @@ class check_sparse_tensor_invariants:
         type(self)._enabled = self.outer
 
 
+def from_older_arguments(args: tuple[Any, ...], dtype: DType, device: Any = None) -> Tensor:
+    """A COO tensor from indices, values and a size, or an empty one from sizes."""
+    parts = args if args and isinstance(args[0], Tensor) else (args or (0,),)
+    return sparse_coo_tensor(*parts, dtype=dtype, device=device)
+
+
 class _SparseType(type):
     dtype: DType
 
     def __call__(cls, *args: Any) -> Tensor:
-        parts = args if args and isinstance(args[0], Tensor) else (args or (0,),)
-        return sparse_coo_tensor(*parts, dtype=cls.dtype)
+        return from_older_arguments(args, cls.dtype)
 
     def __instancecheck__(cls, x: Any) -> bool:
         return isinstance(x, Tensor) and x.is_sparse and x._dtype is cls.dtype

@@ -6,28 +6,28 @@ stay a pattern plus one value for the rest, so a chain of them is judged at its 
 
 from __future__ import annotations
 
-import os
 import sys
 import threading
 import warnings
 from collections.abc import Callable
 from typing import Any
 
-from .. import _api, _device
+from .. import _device
 from .._core import writes
 from .._core.modes import LOCAL, no_grad
 from .._core.storage import View
 from .._core.tensor import Tensor
 from .._core.watching import DENSE_FALLBACKS
 from .._dispatch import Pointwise, Primitive, ViewPrimitive
+from ..autograd._frames import PACKAGE
 from ..backends._backend import Backend
 from ..ops._export import F
+from ._creation import from_older_arguments
 from ._elementwise import pointwise, settled
 from ._pattern import Pattern, take
 from ._tensor import COOTensor, SparseTensor, build, overwrite
 
 _RULES: dict[str, Callable[..., Any]] = {}
-_PACKAGE = os.path.dirname(os.path.dirname(__file__))
 
 
 class DenseFallbackWarning(UserWarning):
@@ -82,8 +82,7 @@ class Router:
             if name in ("zeros_like", "empty_like") and isinstance(first, SparseTensor):
                 return _nothing_like(first, **kwargs)
             if name == "new" and isinstance(first, COOTensor):  # how older optimizers make a sparse update
-                parts = args[1:] if len(args) > 1 and isinstance(args[1], Tensor) else (args[1:] or (0,),)
-                return _api.sparse_coo_tensor(*parts, dtype=first._dtype, device=first.device)
+                return from_older_arguments(args[1:], first._dtype, first.device)
             if name in ("zero_", "copy_") and isinstance(first, SparseTensor):
                 source = _nothing_like(first) if name == "zero_" else (*args, *kwargs.values())[1]
                 return self.write(name, first, source.to(first.device), None)
@@ -111,7 +110,7 @@ class Router:
             raise _not_sparse(name)
         DENSE_FALLBACKS[name] += 1
         frame, level = sys._getframe(), 1
-        while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+        while frame.f_back and frame.f_code.co_filename.startswith(PACKAGE):
             frame, level = frame.f_back, level + 1
         message = f"{name} has no sparse form here, so a tensor of shape {x._shape} was made dense"
         warnings.warn(message, DenseFallbackWarning, stacklevel=level)

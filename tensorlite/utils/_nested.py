@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
+from collections import UserDict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
+
+from .._core.tensor import Tensor
 
 
 def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
@@ -16,10 +20,20 @@ def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
         yield path, value
 
 
+def tensors_in(value: Any) -> list[Tensor]:
+    """The tensors among the leaves, and in the fields of dataclasses."""
+    if isinstance(value, Tensor):
+        return [value]
+    if dataclasses.is_dataclass(value):
+        value = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+    items = value.values() if isinstance(value, Mapping) else value if isinstance(value, tuple | list) else ()
+    return [x for item in items for x in tensors_in(item)]
+
+
 def mapped(function: Callable[[Any], Any], value: Any) -> Any:
     """The same nesting, with ``function`` applied to each leaf in the order of ``leaves``."""
     if isinstance(value, Mapping):
-        result: Any = copy.copy(value) if isinstance(value, dict) else {}
+        result: Any = copy.copy(value) if isinstance(value, dict | UserDict) else {}
         result.update({key: mapped(function, item) for key, item in value.items()})
         return result
     if isinstance(value, tuple | list):

@@ -7,11 +7,10 @@ it, the function runs again, and each node takes over what its twin in that run 
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import functools
 import warnings
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from .._core.generator import default_states, default_states_kept
@@ -20,6 +19,7 @@ from .._core.modes import LOCAL, enable_grad, no_grad
 from .._core.tensor import Tensor
 from .._dispatch import casting
 from ..backends._selection import backend, get_backend
+from ._nested import tensors_in
 
 __all__ = ["CheckpointError", "checkpoint", "checkpoint_sequential", "noop_context_fn"]
 
@@ -33,19 +33,10 @@ def noop_context_fn() -> tuple[Any, Any]:
     return contextlib.nullcontext(), contextlib.nullcontext()
 
 
-def _tensors_in(value: Any) -> list[Tensor]:
-    if isinstance(value, Tensor):
-        return [value]
-    if dataclasses.is_dataclass(value):
-        value = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
-    items = value.values() if isinstance(value, Mapping) else value if isinstance(value, tuple | list) else ()
-    return [x for item in items for x in _tensors_in(item)]
-
-
 def _recorded(function: Callable[[], Any]) -> tuple[Any, list[Node]]:
     """Call ``function``. Returns its result, and the nodes behind it that were made in the call and hold tensors."""
     start, result = next_number(), function()
-    unvisited, seen = [x._current_node() for x in _tensors_in(result)], set()
+    unvisited, seen = [x._current_node() for x in tensors_in(result)], set()
     while unvisited:
         if (node := unvisited.pop()) is not None and node.number > start and node not in seen:
             seen.add(node)
@@ -75,7 +66,7 @@ class _Region:
         twins = _recorded(self.again)[1]
         if _kinds(twins) != self.kinds:
             raise CheckpointError("checkpoint: the function ran other ops, or on other shapes, when it was recomputed")
-        self._check_unchanged(_tensors_in([twin.saved for twin in twins]), resumed)  # such as weights, by an optimizer
+        self._check_unchanged(tensors_in([twin.saved for twin in twins]), resumed)  # such as weights, by an optimizer
         for reference, twin in zip(self.dropped, twins):
             if (dropped := reference()) is not None:
                 dropped.region, dropped.values, dropped.saved_at = None, twin.saved, twin.saved_at
@@ -150,7 +141,7 @@ def checkpoint(
         with backend(chosen), enable_grad(), casting.using(autocast), random, second:
             return function(*args, **kwargs)
 
-    inputs = _tensors_in([args, kwargs])
+    inputs = tensors_in([args, kwargs])
     versions = [x._version for x in inputs]
     with first:
         result, nodes = _recorded(functools.partial(function, *args, **kwargs))

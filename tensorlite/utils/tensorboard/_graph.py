@@ -12,11 +12,7 @@ from ..._core.tensor import Tensor
 from ..._dispatch import intercept
 from ...nn import Module
 from .._following import following
-from .._nested import leaves
-
-
-def _tensors(value: Any) -> list[Tensor]:
-    return [x for _, x in leaves(value) if isinstance(x, Tensor)]
+from .._nested import tensors_in
 
 
 def traced(model: Module, args: tuple[Any, ...]) -> Any:
@@ -35,7 +31,7 @@ def traced(model: Module, args: tuple[Any, ...]) -> Any:
 
     def on_op(op: Any, operands: tuple[Any, ...], options: dict[str, Any]) -> Any:
         returned = op(*operands, **options)
-        add("/".join(scopes), op.name, _tensors((operands, options)), _tensors(returned))
+        add("/".join(scopes), op.name, tensors_in((operands, options)), tensors_in(returned))
         return returned
 
     def before(layer: Module, name: str, *call: Any) -> None:
@@ -46,7 +42,7 @@ def traced(model: Module, args: tuple[Any, ...]) -> Any:
         if layer is not model:
             scopes.pop()
 
-    for x in _tensors(args):
+    for x in tensors_in(args):
         add("input", "input", (), [x])
     modes = [(layer, layer.training) for layer in model.modules()]
     try:
@@ -55,6 +51,6 @@ def traced(model: Module, args: tuple[Any, ...]) -> Any:
     finally:
         for layer, training in modes:
             layer.training = training
-    for x in _tensors(output):
+    for x in tensors_in(output):
         add("output", "output", [x], [x])
     return graph
