@@ -10,7 +10,7 @@ import torch
 from reference import assert_same
 
 import tensorlite as tl
-from tensorlite.autograd import Function, GradcheckError, grad, gradcheck, gradgradcheck
+from tensorlite.autograd import GradcheckError, grad, gradcheck, gradgradcheck
 from tensorlite.autograd.function import once_differentiable
 
 
@@ -185,8 +185,40 @@ def test_custom_functions_agree_with_pytorch(backend):
     assert_same(run(tl), run(torch))
 
 
-def function_with(backward, forward=lambda ctx, x: x * 2):
-    return type("Custom", (Function,), {"forward": staticmethod(forward), "backward": staticmethod(backward)})
+def function_with(backward, forward=lambda ctx, x: x * 2, T=tl):
+    return type(
+        "Custom", (T.autograd.Function,), {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    )
+
+
+def test_an_output_kept_on_ctx_has_a_second_derivative(backend):
+    def forward(ctx, x):
+        ctx.kept = (x.exp(),)
+        return ctx.kept[0]
+
+    def run(T):
+        x = leaf([1, 2], T)
+        y = function_with(lambda ctx, g: g * ctx.kept[0], forward, T).apply(x)
+        (first,) = T.autograd.grad((y * x).sum(), x, create_graph=True)
+        return first, T.autograd.grad(first.sum(), x)
+
+    assert_same(run(tl), run(torch))
+
+
+def test_outputs_without_a_gradient_bring_no_history_out_of_a_function():
+    def overwrite(ctx, x):
+        ctx.mark_dirty(x.mul_(2))
+        ctx.mark_non_differentiable(x)
+        return x
+
+    def run(T):
+        x, constant, same = leaf([1, 2], T), T.ones(2), function_with(None, lambda ctx, x: x, T).apply
+        inner_graph = function_with(None, T.enable_grad()(lambda ctx, y: y * x), T).apply
+        same(constant).requires_grad_()
+        outputs = constant, T.no_grad()(same)(x), inner_graph(constant), function_with(None, overwrite, T).apply(x * 1)
+        return outputs, [y.requires_grad for y in outputs]
+
+    assert_same(run(tl), run(torch))
 
 
 def test_faulty_custom_functions_raise():

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import inspect
+import operator
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._core import writes
-from .._core.graph import Bundle, Edges, Joint, check_savable
+from .._core.graph import Bundle, Edges, Joint, Node, check_savable
 from .._core.modes import LOCAL, no_grad
 from .._core.storage import View
 from .._core.tensor import Tensor
@@ -140,10 +141,13 @@ class Function:
                 cls.setup_context(ctx, args, returned)
         for tensor in ctx._dirty:
             writes.count_write(tensor)
-        if not (LOCAL.state.recording and any(edges)):
-            return returned
         outputs = returned if isinstance(returned, tuple) else (returned,)
-        results = _record(cls, ctx, args, edges, outputs)
+        if LOCAL.state.recording and any(edges):
+            results = _record(cls, ctx, args, edges, outputs)
+        else:
+            results = [_untracked(output, ctx, args) for output in outputs]
+            if all(map(operator.is_, results, outputs)):  # a named tuple stays one
+                return returned
         return tuple(results) if isinstance(returned, tuple) else results[0]
 
 
@@ -154,6 +158,27 @@ def _position(tensor: Any, among: Sequence[Any]) -> int | None:
     return next((position for position, each in enumerate(among) if each is tensor), None)
 
 
+def _untracked(output: Any, ctx: FunctionCtx, args: Sequence[Any]) -> Any:
+    """An output with no gradient. It brings no history out of ``forward``, and is an input only if that is dirty."""
+    if not isinstance(output, Tensor):
+        return output
+    is_passed_on = _position(output, args) is not None and _position(output, ctx._dirty) is None
+    return output._alias() if is_passed_on or output.requires_grad else output
+
+
+def _tracked(output: Tensor, args: Sequence[Any], node: Node) -> Tensor:
+    """An output on the tape. A new tensor goes there itself, since ``backward`` may read it from ``ctx``."""
+    result = output._alias()
+    source = next((x for x in args if isinstance(x, Tensor) and x._storage is output._storage), None)
+    if source is not None:
+        base = source if source._view is None else source._view.base
+        result._view = View(base, None, result._version, base._epoch, "that a custom Function returned")
+    elif type(output) is Tensor and output._view is None and not output.requires_grad:
+        result = output
+    result._node = node
+    return result
+
+
 def _record(function: type[Function], ctx: FunctionCtx, args: Sequence[Any], edges: Edges, outputs: Any) -> list[Any]:
     if any(_position(tensor, outputs) is None for tensor in ctx._dirty):
         raise RuntimeError(f"{function.__name__}: a tensor given to mark_dirty must be returned by forward")
@@ -162,21 +187,14 @@ def _record(function: type[Function], ctx: FunctionCtx, args: Sequence[Any], edg
     _note_origin(node)
     results, recorded = list(outputs), {}
     for index, output in enumerate(outputs):
-        if not isinstance(output, Tensor):
-            continue
-        differentiable = output._dtype._differentiable and _position(output, ctx._constant) is None
-        if _position(output, ctx._dirty) is not None:
-            if differentiable:
-                writes.record_overwrite(function.__name__, output, node.output(index))
-                recorded[id(output)] = index
-            continue
-        results[index] = result = output._alias()
-        if differentiable:
-            result._node = node.output(index)
-            source = next((x for x in args if isinstance(x, Tensor) and x._storage is output._storage), None)
-            if source is not None:
-                base = source if source._view is None else source._view.base
-                result._view = View(base, None, result._version, base._epoch, "that a custom Function returned")
+        differentiable = isinstance(output, Tensor) and output._dtype._differentiable
+        if not differentiable or _position(output, ctx._constant) is not None:
+            results[index] = _untracked(output, ctx, args)
+        elif _position(output, ctx._dirty) is not None:
+            writes.record_overwrite(function.__name__, output, node.output(index))
+            recorded[id(output)] = index
+        else:
+            results[index] = _tracked(output, args, node.output(index))
             if _position(output, args) is None:
                 recorded[id(output)] = index
     check_savable(*ctx._to_save)
