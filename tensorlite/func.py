@@ -13,7 +13,7 @@ from typing import Any
 
 from ._api import stack
 from ._core.engine import _ancestors
-from ._core.generator import get_rng_state, set_rng_state
+from ._core.generator import default_states, default_states_kept
 from ._core.graph import Leaf
 from ._core.modes import enable_grad, is_grad_enabled
 from ._core.tensor import Tensor
@@ -57,6 +57,7 @@ class _Linearized:
 
         with enable_grad():
             self.call = _Call(op, flat_func, _flat(primals), self.records, strict=False)
+        self.call.tracks_zeros = False
         _SPENT.update(x._node for x in self.call.xs if type(x._node) is Leaf)
 
     def released(self, value: Any) -> Any:
@@ -85,6 +86,8 @@ def _linearized_at(
     numbers = argnums if isinstance(argnums, tuple) else (argnums,)
     if not all(-len(args) <= number < len(args) for number in numbers):
         raise RuntimeError(f"{op}: got argnums={argnums}, but only {len(args)} positional arguments")
+    if len({number % len(args) for number in numbers}) < len(numbers):
+        raise RuntimeError(f"{op}: argnums must name each argument once, got {argnums}")
 
     def of_chosen(chosen: Any) -> Any:
         given = list(args)
@@ -108,7 +111,10 @@ def vjp(func: Func, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
 
 
 def jvp(func: Func, primals: Any, tangents: Any, *, strict: bool = False, has_aux: bool = False) -> tuple[Any, ...]:
-    """Return ``func(*primals)``, and its Jacobian times ``tangents``. It takes two backward passes."""
+    """Return ``func(*primals)``, and its Jacobian times ``tangents``.
+
+    It takes two backward passes, so what ``func`` computes under ``no_grad`` counts as a constant.
+    """
     if not isinstance(primals, tuple):
         raise RuntimeError(f"jvp: primals must be a tuple, got {type(primals).__name__}")
     at = _Linearized("jvp", func, primals, has_aux)
@@ -189,7 +195,7 @@ def vmap(
 ) -> Func:
     """Return a function that calls ``func`` on each slice along ``in_dims``, and stacks the results on ``out_dims``.
 
-    ``randomness`` says whether slices get the ``"same"`` draws from the default generator, or ``"different"`` ones.
+    ``randomness`` says whether slices get the ``"same"`` draws from the default generators, or ``"different"`` ones.
     """
     if randomness not in ("error", "same", "different"):
         raise RuntimeError(f"vmap: randomness must be 'error', 'same' or 'different', got {randomness!r}")
@@ -202,14 +208,12 @@ def vmap(
         slices = {at: values[at].unbind(dim) for at, dim in enumerate(dims) if dim is not None}
         if len(sizes := {len(each) for each in slices.values()}) != 1 or 0 in sizes:
             raise ValueError(f"vmap: the mapped dimensions must have one size, above zero, got {sorted(sizes)}")
-        state, outputs = get_rng_state(), []
-        for row in zip(*slices.values()):
-            if randomness == "same":
-                set_rng_state(state)
-            outputs.append(
-                func(*_like(args, list((dict(enumerate(values)) | dict(zip(slices, row))).values())), **kwargs)
-            )
-        if randomness == "error" and not state.equal(get_rng_state()):
+        states, outputs, count = default_states(), [], sizes.pop()
+        for row in range(count):
+            given = _like(args, [slices[at][row] if at in slices else x for at, x in enumerate(values)])
+            with default_states_kept() if randomness == "same" and row < count - 1 else contextlib.nullcontext():
+                outputs.append(func(*given, **kwargs))
+        if randomness == "error" and states != default_states():
             raise RuntimeError("vmap: the function draws random numbers. Pass randomness='same' or 'different'.")
         single = isinstance(outputs[0], Tensor) and isinstance(out_dims, tuple)
         places = _spread("out_dims", out_dims, (outputs[0],) if single else outputs[0])
@@ -227,7 +231,8 @@ def _joined(parts: tuple[Any, ...], dim: int | None) -> Any:
 
 
 @contextlib.contextmanager
-def _swapped(module: Module, name: str, value: Tensor) -> Iterator[None]:
+def _swapped(module: Module, name: str, value: Tensor) -> Iterator[Callable[[], Tensor]]:
+    """Yields a function that reads what stands at ``name`` by then."""
     path, _, attribute = name.rpartition(".")
     owner = module.get_submodule(path)
     tables: list[dict[str, Any]] = [owner._parameters, owner._buffers]
@@ -235,7 +240,7 @@ def _swapped(module: Module, name: str, value: Tensor) -> Iterator[None]:
     before = {attribute: members[attribute]} if attribute in members else {}
     members[attribute] = value
     try:
-        yield
+        yield lambda: members[attribute]
     finally:
         members.update(before) if before else members.pop(attribute)
 
@@ -247,6 +252,7 @@ def functional_call(
     """Call ``module`` with other tensors in place of the named parameters and buffers.
 
     With ``tie_weights``, one name stands for all names of a shared tensor. With ``strict``, every name must be given.
+    If the module assigns a new tensor to a name, a single dict gets that tensor.
     """
     dicts = parameter_and_buffer_dicts
     pairs = [pair for each in ([dicts] if isinstance(dicts, Mapping) else dicts) for pair in each.items()]
@@ -261,9 +267,11 @@ def functional_call(
     if strict and given.keys() != own.keys():
         raise RuntimeError(f"functional_call: these names are missing or unexpected: {sorted(given.keys() ^ own)}")
     with contextlib.ExitStack() as swaps:
-        for name, value in given.items():
-            swaps.enter_context(_swapped(module, name, value))
-        return module(*(args if isinstance(args, tuple) else () if args is None else (args,)), **kwargs or {})
+        current = {name: swaps.enter_context(_swapped(module, name, value)) for name, value in given.items()}
+        output = module(*(args if isinstance(args, tuple) else () if args is None else (args,)), **kwargs or {})
+        if isinstance(dicts, dict):
+            dicts.update({name: current[name]() for name in dicts})
+        return output
 
 
 def stack_module_state(models: Sequence[Module]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:

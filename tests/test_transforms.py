@@ -98,13 +98,25 @@ def meta_learning(T, f, x, y):
     return [p.grad for p in model.parameters()]
 
 
+def assigned_buffer(T, f, x, y):
+    class Total(T.nn.Module):
+        def forward(self, x):
+            self.total = self.total + x
+            return self.total
+
+    model, state = Total(), {"total": y}
+    model.register_buffer("total", T.zeros(3))
+    return [f.functional_call(model, state, row) for row in x], state, model.total
+
+
 FUNC = {
     "grad": lambda T, f, x, y: (f.grad(scalar, (1, 0))(x, y), f.grad(scalar, -1)(x, y), f.grad(scalar)(x, y=y)),
     "aux": lambda T, f, x, y: f.grad_and_value(lambda x: (scalar(x, y), {"x": x * 2}), has_aux=True)(x),
     "third derivative": lambda T, f, x, y: f.grad(f.grad(f.grad(T.tanh)))(y[0]),
     "mixed derivative": lambda T, f, x, y: f.grad(lambda y: f.grad(scalar)(x, y).square().sum())(y),
     "closure": lambda T, f, x, y: f.grad(lambda a: a * f.grad(lambda b: a * b * b)(a))(y[0]),
-    "unused": lambda T, f, x, y: f.grad(lambda x, y: y.exp().sum())(x, y * 1).detach(),
+    "unused": lambda T, f, x, y: f.grad(lambda x, y: y.exp().sum())(x.detach(), y.detach()),
+    "unused in a Jacobian": lambda T, f, x, y: f.jacrev(lambda x, y: (y * y, x.exp()), (0, 1))(x.detach(), y.detach()),
     "under no_grad": lambda T, f, x, y: T.no_grad()(f.grad(f.grad(T.sin)))(y[0]),
     "vjp": lambda T, f, x, y: f.vjp(lambda d: {"a": d["x"] @ y, "b": y * d["x"]}, {"x": x})[1]({"a": x[:, 0], "b": x}),
     "grad of a pullback": lambda T, f, x, y: f.grad(lambda v, pull=f.vjp(T.sin, y)[1]: pull(v * v)[0].sum())(y),
@@ -116,6 +128,7 @@ FUNC = {
     "per-sample gradients": per_sample_gradients,
     "ensemble": ensemble,
     "meta-learning": meta_learning,
+    "assigned buffer": assigned_buffer,
 }
 
 
@@ -128,11 +141,13 @@ def test_transforms_compose_as_in_pytorch(name, tracked, backend):
     assert_same(run(tl), run(torch))
 
 
-def test_vmap_shares_random_draws_only_if_asked():
+def test_vmap_shares_random_draws_only_if_asked(backend):
     def noise(randomness):
-        return len(set(tl.vmap(lambda x: x + tl.rand(()), randomness=randomness)(tl.zeros(4)).tolist()))
+        return set(tl.vmap(lambda x: x + tl.rand(()), randomness=randomness)(tl.zeros(4)).tolist())
 
-    assert (noise("same"), noise("different")) == (1, 4)
+    assert (len(noise("same") | noise("same")), len(noise("different"))) == (2, 4)
+    with pytest.raises(RuntimeError, match="draws random numbers"):
+        noise("error")
 
 
 @pytest.mark.parametrize(
@@ -149,6 +164,7 @@ def test_vmap_shares_random_draws_only_if_asked():
         lambda T, A, x: T.func.grad(T.exp)(x),
         lambda T, A, x: T.func.grad(T.sum)(x.long()),
         lambda T, A, x: T.func.grad(T.sum, 1)(x),
+        lambda T, A, x: T.func.grad(T.sum, (0, -1))(x),
         lambda T, A, x: T.func.grad(T.sum, has_aux=True)(x),
         lambda T, A, x: T.vmap(T.add)(x, x.t()),
         lambda T, A, x: T.vmap(T.exp, 2)(x),

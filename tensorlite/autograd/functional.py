@@ -36,6 +36,8 @@ def _nested_like(model: Any, values: Sequence[Any]) -> Any:
 class _Call:
     """One recorded call of the user's function, on stand-ins for its inputs. Make and use it with grad enabled."""
 
+    tracks_zeros = True  # whether a derivative that is zero everywhere requires grad under ``create_graph``
+
     def __init__(self, op: str, func: Func, inputs: Any, create_graph: bool, strict: bool) -> None:
         self.op, self.create_graph, self.strict = op, create_graph, strict
         self.xs = tuple(
@@ -68,9 +70,8 @@ class _Call:
             )
         if self.strict and create_graph and not all(each.requires_grad for each in found):
             raise RuntimeError(f"{self.op}: a derivative of func is independent of the inputs (strict=True)")
-        return tuple(
-            x.new_zeros(x.shape, requires_grad=create_graph) if each is None else each for x, each in zip(xs, found)
-        )
+        tracks = create_graph and self.tracks_zeros
+        return tuple(x.new_zeros(x.shape, requires_grad=tracks) if each is None else each for x, each in zip(xs, found))
 
     def push(self, ys: Tensors, vs: Tensors) -> Tensors:
         """The Jacobian-vector product. ``pull`` is linear in its seeds, so this is its own ``pull``."""
