@@ -53,13 +53,13 @@ def assert_allclose(
     actual: Any, expected: Any, rtol: float | None = None, atol: float | None = None, equal_nan: bool = True,
     msg: str = "",
 ) -> None:  # fmt: skip
-    """The older, looser :func:`assert_close`, which converts its arguments to one dtype."""
+    """The older, looser :func:`assert_close`, which takes any data and lets dtypes differ."""
     actual = _api.as_tensor(actual)
+    expected = expected if isinstance(expected, Tensor) else _api.as_tensor(expected, dtype=actual.dtype)
     if rtol is None and atol is None:
         loose = {_dtypes.float16: (1e-3, 1e-3), _dtypes.float32: (1e-4, 1e-5), _dtypes.float64: (1e-5, 1e-8)}
-        rtol, atol = loose.get(actual.dtype, (0.0, 0.0))
-    expected = _api.as_tensor(expected, dtype=actual.dtype)
-    assert_close(actual, expected, rtol=rtol, atol=atol, equal_nan=equal_nan, msg=msg or None)
+        rtol, atol = map(max, zip(*(loose.get(x.dtype, (0.0, 0.0)) for x in (actual, expected))))
+    assert_close(actual, expected, rtol=rtol, atol=atol, equal_nan=equal_nan, check_dtype=False, msg=msg or None)
 
 
 def _pairs(a: Any, b: Any, path: str, subclasses: bool) -> Iterator[tuple[str, Any, Any, str | None]]:

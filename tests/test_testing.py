@@ -53,9 +53,9 @@ OPTIONS = [
 ]
 
 
-def outcome(T, pair, **options):
+def outcome(T, pair, name="assert_close", **options):
     try:
-        T.testing.assert_close(*pair(T.tensor), **options)
+        getattr(T.testing, name)(*pair(T.tensor), **options)
     except Exception as error:
         return error
 
@@ -64,6 +64,22 @@ def outcome(T, pair, **options):
 def test_the_verdict_is_pytorchs(pair):
     ours, theirs = ([type(outcome(T, pair, **options)) for options in OPTIONS] for T in (tl, torch))
     assert ours == theirs
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize(
+    "pair",
+    [
+        lambda t: (t([1]), t([1.5])),
+        lambda t: (t([1]), t([1.0])),
+        lambda t: (t([1.0]).double(), t([1.00005])),
+        lambda t: (t([1.0]).bfloat16(), t([1.001])),
+        lambda t: (t([1.0]), [1.00005]),
+    ],
+)
+def test_the_older_assertion_compares_dtypes_by_value(pair):
+    ours, theirs = (type(outcome(T, pair, "assert_allclose")) for T in (tl, torch))
+    assert ours is theirs
 
 
 def test_a_bool_is_not_compared_with_a_number():
