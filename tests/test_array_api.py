@@ -131,6 +131,7 @@ CALLS = {
     ),
     "solve": lambda X, a: [X.linalg.solve(spd(X, a), b) for b in (a[0, 0, :], a[0, :, :2], a)],
     "solve with a square stack": lambda X, a: X.linalg.solve(spd(X, X.concat([a, a[:1, ...]])), a[0, ...]),
+    "solve with two batch axes": lambda X, a: X.linalg.solve(spd(X, X.concat([a, a[:1, ...]]))[None, ...], a[0, ...]),
     "inverses": lambda X, a: (X.linalg.inv(b := spd(X, a)), X.linalg.pinv(b, rtol=1e-3), X.linalg.matrix_power(b, -2)),
     "determinants": lambda X, a: (X.linalg.det(a), X.linalg.slogdet(a), X.linalg.matrix_rank(a, rtol=0.4)),
     "factors": lambda X, a: (X.linalg.cholesky(spd(X, a), upper=True), X.abs(X.linalg.qr(a).R), X.linalg.svd(a).S),

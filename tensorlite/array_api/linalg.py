@@ -53,7 +53,9 @@ def svd(x: Tensor, /, *, full_matrices: bool = True) -> Any:
 def solve(x1: Tensor, x2: Tensor, /) -> Tensor:
     """Solve ``x1 @ result = x2``. Only a 1-D ``x2`` is a vector."""
     a, b = map(floating, promoted("solve", x1, x2))
-    return linalg.solve(a, b[None] if 1 < b.ndim < a.ndim else b)  # PyTorch might read it as a batch of vectors
+    if b.ndim > 1:  # with one axis fewer than ``a``, PyTorch might read it as a batch of vectors
+        b = b[(None,) * (a.ndim - b.ndim)]
+    return linalg.solve(a, b)
 
 
 @public
