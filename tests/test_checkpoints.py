@@ -138,6 +138,11 @@ def test_attributes_and_identity_survive(A, B):
     assert loaded._metadata == state._metadata and passed(tl, torch, tl.__version__) == tl.__version__
 
 
+def test_a_buffer_loads_without_trusting_the_file():
+    loaded = passed(tl, tl, tl.nn.Buffer(tl.ones(1), persistent=False))
+    assert (type(loaded), loaded.tolist(), loaded.persistent) == (tl.nn.Buffer, [1], False)
+
+
 @directions
 @pytest.mark.parametrize("name", ["SGD", "AdamW", "RMSprop"])
 def test_training_resumes_in_the_other_library(A, B, name):

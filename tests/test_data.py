@@ -222,6 +222,13 @@ def test_batches_are_copies_on_their_datas_device_and_workers_start_on_the_cpu(b
     assert list(data.DataLoader(Calls(lambda _: tl.ones(1).device.type, 1), num_workers=1)) == [["cpu"]]
 
 
+def test_pinning_keeps_the_class_of_a_batch(monkeypatch):
+    monkeypatch.setattr(data.dataloader, "_cupy", types.SimpleNamespace(devices=lambda: 1))
+    sample = collections.UserDict(x=types.SimpleNamespace(pin_memory=lambda: "pinned"))
+    (batch,) = data.DataLoader([sample], None, collate_fn=lambda sample: sample, pin_memory=True)
+    assert (type(batch), batch["x"]) == (collections.UserDict, "pinned") and sample["x"] != "pinned"
+
+
 def test_large_batches_arrive_whole_and_writable():
     reused = np.zeros((3, 200, 200), np.float32)
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from .. import _device, _dtypes, _shapes
 from .._core.tensor import Tensor
-from ..nn.parameter import Parameter
+from ..nn.parameter import Buffer, Parameter
 from ..ops import _storage, _typed
 from ..sparse._creation import from_parts
 from ..torch_version import TorchVersion
@@ -129,6 +129,7 @@ PYTORCH_NAMES: dict[str, Any] = {
     "torch._tensor._rebuild_from_type_v2": tensor_of_class,
     "torch.serialization._get_layout": get_layout,
     "torch.nn.parameter.Parameter": Parameter,
+    "torch.nn.parameter.Buffer": Buffer,
     "torch.Tensor": Tensor,
     "torch.Size": _shapes.Size,
     "torch.device": _device.device,
