@@ -235,6 +235,28 @@ def test_functions_of_the_stored_entries_match_pytorch(backend):
     assert_same(run(tl, x.to_dense().to_sparse_csr(), a, b), run(torch, theirs[0].to_sparse_csr(), *theirs[1:]))
 
 
+@pytest.mark.parametrize("how", ["amax", "amin"])
+def test_the_first_extreme_of_a_product_gets_the_whole_gradient(how, backend):
+    def run(T):
+        links = T.tensor([[1.0, 1, 0], [0, 0, 0], [0, 2, 1]]).to_sparse_csr()
+        features = T.tensor([[0.0, 2, 0], [-1, 2, 1], [5, 4, 0]], requires_grad=True)
+        result = T.sparse.mm(links, features, how)
+        return result, T.autograd.grad(result.sum(), features)
+
+    assert_same(run(tl), run(torch))
+
+
+@pytest.mark.parametrize("how", ["amax", "amin"])
+def test_stored_zeros_share_an_extreme_as_dense_ones_do(how, backend):
+    rows = tl.tensor([[0.0, -1, 2, 0], [-3, -2, 0, 0], [0, 0, 0, 0], [0, 0, 0, 0]])
+    for count in (2, 4):  # with and without unstored rows
+        x = rows[:count].to_row_sparse().requires_grad_()
+        dense = torch.tensor(rows[:count].tolist(), requires_grad=True)
+        got, wanted = getattr(x, how)(0).to_dense(), getattr(dense, how)(0)
+        got.sum().backward(), wanted.sum().backward()
+        assert_same((got, x.grad.values()), (wanted, dense.grad[:2]))
+
+
 def test_non_finite_factors_give_the_dense_result(backend):
     x, factors = make(CSRTensor), tl.tensor([1, inf, nan, 0], dtype=tl.float64)
     same(x * factors, x.to_dense() * factors)

@@ -133,7 +133,12 @@ def mm(sparse: Tensor, dense: Tensor, reduce: str = "sum") -> Tensor:
     total, (pattern, values) = _api.mm(sparse, dense[:, : None if how == "mean" else 0]), entries(sparse, 2)
     if how == "mean":
         return total / pattern.starts.diff().clamp(min=1).unsqueeze(1)
-    return folded(take(dense, pattern.indices[1]) * values.unsqueeze(1), pattern.indices[0], len(sparse), how)
+    rows, products = pattern.indices[0], take(dense, pattern.indices[1]) * values.unsqueeze(1)
+    # Only the first extreme of each row is kept, so that it gets the whole gradient.
+    extremes = take(folded(products.detach(), rows, len(sparse), how), rows)
+    numbers = positions(pattern.count, rows).unsqueeze(1)
+    firsts = folded(numbers.where((products == extremes) | products.isnan(), pattern.count), rows, len(sparse), "amin")
+    return folded(products.where(numbers == take(firsts, rows), 0), rows, len(sparse), "sum")
 
 
 @function("spmm")

@@ -28,6 +28,18 @@ def folded(values: Tensor, places: Tensor, count: int, how: str) -> Tensor:
     return values.new_zeros((count, *values._shape[1:])).scatter_reduce(0, index, values, how, include_self=False)
 
 
+def _extremes(groups: Pattern, values: Tensor, size: int, largest: bool) -> Tensor:
+    """The extreme of each group, which is filled up to ``size`` elements with zeros."""
+    extremes = folded(values, groups.places, groups.merge.pattern.count, "amax" if largest else "amin")
+    unstored = (size - groups.merge.starts.diff()).view(-1, *[1] * (values.ndim - 1))
+    zero_wins, zero = (unstored > 0) & (extremes < 0 if largest else extremes > 0), extremes.new_zeros(())
+    if values.requires_grad:  # stored zeros share the gradient with unstored ones
+        zero_wins, is_zero = zero_wins | (extremes == 0), values == 0
+        count = merged_values(groups, is_zero.long()) + unstored
+        zero = merged_values(groups, values.where(is_zero, 0)) / count.clamp(min=1)
+    return where(zero_wins, zero, extremes)
+
+
 @rule("sum", "amax")
 def _reduce(op: Primitive, x: SparseTensor, *, dims: Shape, keepdim: bool = False, **options: Any) -> Tensor:
     (pattern, values), rank = x._entries(), x.sparse_dim()
@@ -36,11 +48,8 @@ def _reduce(op: Primitive, x: SparseTensor, *, dims: Shape, keepdim: bool = Fals
     groups = _grouped(pattern, kept := [dim for dim in range(rank) if dim not in dims])
     if op.name == "sum":
         totals = merged_values(groups, values) if kept else op(values, dims=(0,), keepdim=True)
-    else:  # a group that is not full has a zero too
-        extremes = folded(values, groups.places, groups.merge.pattern.count, "amax" if options["largest"] else "amin")
-        full = groups.merge.starts.diff() == math.prod(x._shape[dim] for dim in dims if dim < rank)
-        zero_wins = ~full.view(-1, *[1] * (values.ndim - 1)) & (extremes < 0 if options["largest"] else extremes > 0)
-        totals = where(zero_wins, extremes.new_zeros(()), extremes)
+    else:
+        totals = _extremes(groups, values, math.prod(x._shape[dim] for dim in dims if dim < rank), options["largest"])
     result = build(groups.merge.pattern, totals, x.is_sparse_csr) if kept else totals.sum(0, dtype=x._dtype)
     if keepdim:
         result = result.reshape([1 if dim in dims else size for dim, size in enumerate(x._shape)])
