@@ -9,6 +9,7 @@ import array_api_strict as strict
 import numpy as np
 import pytest
 from reference import to_numpy
+from sequence_reference import flattened
 
 import tensorlite as tl
 import tensorlite.array_api as xp
@@ -155,15 +156,11 @@ def test_values(name, backend):
     assert_same(CALLS[name](xp, xp.asarray(CUBE)), CALLS[name](strict, strict.asarray(CUBE)))
 
 
-def leaves(result):
-    return [x for each in result for x in leaves(each)] if isinstance(result, tuple | list) else [result]
-
-
 @pytest.mark.parametrize("name", [*CALLS, *ELEMENTWISE])
 def test_gradients_match_finite_differences(name):
     def total(a):
         if name in CALLS:
-            results = leaves(CALLS[name](xp, a))
+            results = flattened(CALLS[name](xp, a))
         else:
             x = xp.abs(a) / 3 + (1.1 if name == "acosh" else 0.05)
             operands = (x * 1j,) if name == "imag" else (x > 0.3,) * 2 if "bitwise" in name else (x, xp.flip(x))

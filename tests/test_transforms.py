@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from reference import assert_same
+from sequence_reference import flattened
 
 import tensorlite as tl
 
@@ -45,10 +46,6 @@ FUNCTIONAL = {
 }
 
 
-def flat(value):
-    return [leaf for each in value for leaf in flat(each)] if isinstance(value, tuple | list) else [value]
-
-
 @pytest.mark.parametrize("name", FUNCTIONAL)
 def test_functional_values_and_their_gradients(name, backend):
     def run(T):
@@ -56,7 +53,7 @@ def test_functional_values_and_their_gradients(name, backend):
         with T.no_grad():
             plain = FUNCTIONAL[name](T.autograd.functional, x, y)
         recorded = FUNCTIONAL[name](T.autograd.functional, x, y, create_graph=True)
-        total = sum(each.square().sum() for each in flat(recorded))
+        total = sum(each.square().sum() for each in flattened(recorded))
         return described(plain), recorded, T.autograd.grad(total, (x, y), materialize_grads=True), x.grad
 
     assert_same(run(tl), run(torch))
@@ -115,7 +112,7 @@ FUNC = {
     "third derivative": lambda T, f, x, y: f.grad(f.grad(f.grad(T.tanh)))(y[0]),
     "mixed derivative": lambda T, f, x, y: f.grad(lambda y: f.grad(scalar)(x, y).square().sum())(y),
     "closure": lambda T, f, x, y: f.grad(lambda a: a * f.grad(lambda b: a * b * b)(a))(y[0]),
-    "unused": lambda T, f, x, y: f.grad(lambda x, y: y.exp().sum())(x.detach(), y.detach()),
+    "unused": lambda T, f, x, y: f.grad(lambda x, y: y.exp().sum())(x, y * 1),
     "unused in a Jacobian": lambda T, f, x, y: f.jacrev(lambda x, y: (y * y, x.exp()), (0, 1))(x.detach(), y.detach()),
     "under no_grad": lambda T, f, x, y: T.no_grad()(f.grad(f.grad(T.sin)))(y[0]),
     "vjp": lambda T, f, x, y: f.vjp(lambda d: {"a": d["x"] @ y, "b": y * d["x"]}, {"x": x})[1]({"a": x[:, 0], "b": x}),
