@@ -8,13 +8,13 @@ from .._dispatch import Pointwise, Primitive
 from .._dtypes import DType
 from ..backends import _kernels
 from ._arithmetic import conjugate
-from ._export import export, in_float32
+from ._export import export, flat, in_float32
 
 _relu = Pointwise(_kernels.relu, kinds="uif")
 _relu_grad = Pointwise(_kernels.relu_grad, kinds="f")
 _relu.gradients(lambda grad, result: _relu_grad(grad, result))
 _relu.on_small_arrays(_relu_grad.portable)
-_relu_grad.gradients(lambda grad, y: _relu_grad(grad, y), lambda grad: grad.new_zeros(grad._shape))
+_relu_grad.gradients(lambda grad, y: _relu_grad(grad, y), flat)
 
 
 @export(inplace=True, out=False)

@@ -12,8 +12,9 @@ from .._dispatch import Operand, Pointwise, Primitive
 from .._dtypes import DType, Number
 from ..backends import _kernels
 from ..backends._backend import Array, Backend
+from ._checks import check_same_dtype
 from ._comparison import where
-from ._export import export, function
+from ._export import export, flat, function
 
 
 def conjugate(x: Any) -> Any:
@@ -109,7 +110,7 @@ def _fmod(backend: Backend, a: Array, b: Array) -> Array:
     return xp.where((rest != 0) & ((a < 0) != (b < 0)), rest - b, rest)
 
 
-_floor_divide.gradients(lambda grad: grad.new_zeros(grad._shape), lambda grad: grad.new_zeros(grad._shape))
+_floor_divide.gradients(flat, flat)
 _remainder.gradients(lambda grad: grad, lambda grad, a, b: -grad * _floor_divide(a, b))
 _fmod.gradients(lambda grad: grad, lambda grad, a, b: -grad * DIV(a, b).trunc())
 
@@ -166,7 +167,7 @@ def _pow_base_grad(grad: Tensor, base: Tensor, exponent: Any) -> Tensor:
     if isinstance(exponent, Tensor):
         return grad * conjugate(exponent * _pow(base, where(exponent == 0, 1, exponent) - 1))
     if exponent == 0:
-        return grad.new_zeros(grad._shape)
+        return flat(grad)
     return grad * conjugate(exponent * (base if exponent == 2 else _pow(base, exponent - 1)))
 
 
@@ -244,8 +245,7 @@ def fmin(input: Tensor, other: Tensor) -> Tensor:
 @export(inplace=True)
 def heaviside(input: Tensor, values: Tensor) -> Tensor:
     """Return 0 where ``input`` is negative, 1 where it is positive, and ``values`` where it is zero."""
-    if input._dtype is not values._dtype:
-        raise RuntimeError(f"heaviside: needs tensors of the same dtype, but got {input._dtype} and {values._dtype}")
+    check_same_dtype("heaviside", input, values)
     return where(input == 0, values, (input > 0).to(input._dtype))
 
 

@@ -10,7 +10,8 @@ from .. import _dtypes, _shapes
 from .._core.tensor import Tensor
 from .._dispatch import Operand, Pointwise, Primitive, as_number
 from ..backends import _kernels
-from ._creation import check_representable
+from ._checks import check_mask, check_same_dtype
+from ._creation import as_filler
 from ._export import export, function, named, special
 
 Binary = Callable[[Tensor, Operand], Tensor]
@@ -113,8 +114,7 @@ def isneginf(input: Tensor) -> Tensor:
 @export(out=False)
 def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
     """Return where ``abs(input - other) <= atol + rtol * abs(other)``."""
-    if input._dtype is not other._dtype:
-        raise RuntimeError(f"isclose: needs tensors of the same dtype, but got {input._dtype} and {other._dtype}")
+    check_same_dtype("isclose", input, other)
     if rtol < 0 or atol < 0:
         raise RuntimeError(f"isclose: rtol and atol must not be negative, got {rtol} and {atol}")
     same = input == other
@@ -144,17 +144,12 @@ _where.gradients(
 )
 
 
-def _check_mask(op: str, mask: Tensor) -> None:
-    if mask._dtype is not _dtypes.bool_:
-        raise RuntimeError(f"{op}: the mask must be a bool tensor, got {mask._dtype}")
-
-
 @function()
 def where(condition: Tensor, input: Operand | None = None, other: Operand | None = None) -> Any:
     """Return ``input`` where ``condition`` holds and ``other`` elsewhere; or, alone, the indices where it holds."""
     if input is None and other is None:
         return condition.nonzero(as_tuple=True)
-    _check_mask("where", condition)
+    check_mask("where", condition)
     return _where(input, other, condition=condition)
 
 
@@ -168,10 +163,7 @@ special(named("where", "Return this tensor where ``condition`` holds, and ``othe
 @export(inplace=True, out=False)
 def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     """Return a copy with ``value`` where ``mask`` is true."""
-    _check_mask("masked_fill", mask)
+    check_mask("masked_fill", mask)
     _shapes.broadcast("masked_fill", input._shape, mask._shape)
-    if not isinstance(value, Tensor):
-        value = input.new_full((), check_representable("masked_fill", value, input._dtype))
-    elif value._shape:
-        raise RuntimeError(f"masked_fill: value must be a number or a 0-d tensor, got shape {value._shape}")
+    value = as_filler("masked_fill", input, value)
     return _where(value.to(input._dtype), input, condition=mask).contiguous()

@@ -17,7 +17,7 @@ from .._shapes import Ints, Shape
 from ..backends import _host, _kernels
 from ..backends._backend import Array, Backend
 from ..backends._selection import for_data, for_device
-from ._export import function, method, named, special
+from ._export import function, method, named
 
 Maker = Callable[[Backend, Shape, DType], Array]
 
@@ -39,6 +39,10 @@ def like(
     elif (order := input._dense_order()) is not None:
         result = result._copy_in_order(order)
     return result.requires_grad_(requires_grad)
+
+
+def finest_float(device: Any) -> DType:
+    return _dtypes.float64 if _dtypes.float64 in for_device(device)._native else _dtypes.float32
 
 
 def check_representable(op: str, value: Any, dtype: DType) -> Number:
@@ -90,23 +94,6 @@ def new_tensor(
     """Like ``tensor``, with this tensor's dtype and device by default."""
     device = for_data(input._backend) if device is None else device
     return tensor(data, dtype=dtype or input._dtype, device=device, requires_grad=requires_grad)
-
-
-@special
-def __init__(input: Tensor, *args: Any, device: Any = None) -> None:
-    """``Tensor(2, 3)`` is uninitialised, and ``Tensor([2, 3])`` holds those values. Both have the default dtype."""
-    if len(args) == 1 and isinstance(args[0], Tensor):
-        source = args[0].view(args[0]._shape)
-    elif (
-        len(args) == 1
-        and isinstance(args[0], list | tuple | range | _host.ARRAY_TYPE)
-        and type(args[0]) is not _shapes.Size
-    ):
-        source = as_tensor(args[0], _dtypes.get_default_dtype(), device)
-    else:
-        source = empty(*args or (0,), device=device)
-    input._take_memory(source)
-    input._counter, input._node, input._view = source._counter, source._node, source._view
 
 
 def _family(name: str, what: str, maker: Maker) -> Callable[..., Tensor]:
@@ -202,13 +189,19 @@ def new_full(
     return full(size, fill_value, dtype=dtype or input._dtype, device=device, requires_grad=requires_grad)
 
 
+def as_filler(op: str, input: Tensor, value: Operand) -> Tensor:
+    """A value to fill ``input`` with, as a 0-d tensor."""
+    if not isinstance(value, Tensor):
+        return new_full(input, (), check_representable(op, value, input._dtype))
+    if value._shape:
+        raise RuntimeError(f"{op}: value must be a number or a 0-d tensor, got shape {value._shape}")
+    return value
+
+
 @method()
 def fill_(input: Tensor, value: Operand) -> Tensor:
     """Set every element to ``value``."""
-    if not isinstance(value, Tensor):
-        value = new_full(input, (), check_representable("fill_", value, input._dtype))
-    elif value._shape:
-        raise RuntimeError(f"fill_: needs a number or a 0-d tensor, got shape {value._shape}")
+    value = as_filler("fill_", input, value)
     repeated = tuple(
         0 if size > 1 and not stride else slice(None) for size, stride in zip(input._shape, input._strides())
     )

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from .. import _shapes
 from .._core.tensor import Tensor
 from .._shapes import Shape
+from ._checks import check_same_dtype
 from ._export import function
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
@@ -184,8 +185,7 @@ def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
     of_a, of_b = (_shapes.wrap_dims("tensordot", each, x.ndim) for each, x in zip(dims, (a, b)))
     if len(of_a) != len(of_b) or (of_a and not (a.ndim and b.ndim)):
         raise RuntimeError(f"tensordot: dims {dims} must name as many dimensions of {a._shape} as of {b._shape}")
-    if a._dtype is not b._dtype:
-        raise RuntimeError(f"tensordot: needs tensors of the same dtype, but got {a._dtype} and {b._dtype}")
+    check_same_dtype("tensordot", a, b)
     labels = unnamed(a.ndim + b.ndim)
     left = labels[: a.ndim]
     right = "".join(left[of_a[of_b.index(dim)]] if dim in of_b else labels[a.ndim + dim] for dim in range(b.ndim))

@@ -110,6 +110,11 @@ def no_gradient(what: str) -> Callable[[Tensor], Tensor]:
     return refuse
 
 
+def flat(grad: Tensor) -> Tensor:
+    """The rule of an op whose derivative is zero."""
+    return grad.new_zeros(grad._shape)
+
+
 def in_place(definition: F) -> F:
     name = definition.__name__ + "_"
 
@@ -203,13 +208,18 @@ def _resize(op: str, target: Tensor, shape: tuple[int, ...]) -> None:
     target.data = target.view(-1)[:count].view(shape) if fits else target.new_empty(shape)
 
 
+def widened(x: Tensor) -> Tensor:
+    """Half precision becomes float32."""
+    return x.to(_dtypes.float32) if x._dtype in _dtypes.HALF_PRECISION else x
+
+
 def in_float32(definition: F) -> F:
     """Run a composed op on a half-precision first argument in float32, so that it rounds only once."""
 
     @functools.wraps(definition)
-    def widened(input: Tensor, *args: Any, **kwargs: Any) -> Any:
+    def rounded_once(input: Tensor, *args: Any, **kwargs: Any) -> Any:
         if input._dtype not in _dtypes.HALF_PRECISION or kwargs.get("dtype") is not None:
             return definition(input, *args, **kwargs)
         return definition(input.to(_dtypes.float32), *args, **kwargs).to(input._dtype)
 
-    return cast(F, widened)
+    return cast(F, rounded_once)

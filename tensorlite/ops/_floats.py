@@ -11,9 +11,8 @@ from ..backends._backend import Array, Backend
 from ..backends._kernels import special
 from ._arithmetic import conjugate
 from ._comparison import where
-from ._export import export
+from ._export import export, flat
 from ._return_types import result_type
-from ._unary import flat
 
 _copysign = Pointwise(lambda backend, a, b: backend.xp.copysign(a, b), "copysign", kinds="f", floats=True)
 _copysign.gradients(lambda grad, a, result: grad * a.sign() * result.sign(), flat)

@@ -13,6 +13,7 @@ from .._shapes import Shape
 from ..backends import _host, _kernels
 from ..backends._backend import Array, Backend
 from ..backends._selection import for_data
+from ._checks import check_mask
 from ._creation import arange, tensor
 from ._export import export, function, method, special
 from ._views import SLICE
@@ -215,8 +216,7 @@ def index_put(input: Tensor, indices: tuple[Tensor, ...], values: Tensor, accumu
 @export()
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     """Return the elements where ``mask``, which broadcasts, is true."""
-    if mask._dtype is not _dtypes.bool_:
-        raise RuntimeError(f"masked_select: the mask must be a bool tensor, got {mask._dtype}")
+    check_mask("masked_select", mask)
     shape = _shapes.broadcast("masked_select", input._shape, mask._shape)
     return input.expand(shape)[mask.expand(shape)]
 

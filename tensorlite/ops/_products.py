@@ -11,7 +11,8 @@ from .._dtypes import Number
 from ..backends import _kernels
 from ..backends._backend import Array, Backend
 from ._arithmetic import conjugate
-from ._export import export
+from ._checks import check_same_dtype
+from ._export import export, widened
 from ._reductions import SUM
 
 
@@ -71,8 +72,7 @@ def dot(input: Tensor, tensor: Tensor) -> Tensor:
     _check_ranks("dot", input, tensor, 1, 1)
     if input._shape != tensor._shape or input._dtype is not tensor._dtype or input._dtype._kind == "b":
         raise RuntimeError(f"dot: needs two like vectors of numbers, got {input._describe()} and {tensor._describe()}")
-    wide = input.float() if input._dtype in _dtypes.HALF_PRECISION else input
-    return (wide * tensor).sum().to(input._dtype)  # unlike BLAS, sum stays accurate however long they are
+    return (widened(input) * tensor).sum().to(input._dtype)  # unlike BLAS, sum stays accurate however long they are
 
 
 @export()
@@ -132,8 +132,7 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
 def _added(op: str, input: Tensor, product: Tensor, beta: Number, alpha: Number) -> Tensor:
     """``beta * input + alpha * product``. As in BLAS, ``beta=0`` ignores the input, NaN and all."""
     _shapes.check_broadcasts_to(op, "the input", input._shape, product._shape)
-    if input._dtype is not product._dtype:
-        raise RuntimeError(f"{op}: needs tensors of the same dtype, but got {input._dtype} and {product._dtype}")
+    check_same_dtype(op, input, product)
     if beta == 0:
         input = input.masked_fill(input.new_ones((), dtype=_dtypes.bool_), 0)
     terms = (x if scale == 1 else x * x.new_full((), scale) for x, scale in ((product, alpha), (input, beta)))

@@ -19,8 +19,8 @@ from ..backends._backend import Array, Backend
 from ..backends._kernels import random as kernels
 from ..backends._selection import for_data, for_device
 from ._complex import complex
-from ._creation import like, made
-from ._export import export, function, method, named, no_gradient
+from ._creation import finest_float, like, made
+from ._export import export, function, method, named, no_gradient, widened
 
 Sampler = Callable[[str, Shape, DType, Any, Generator | None], Tensor]
 
@@ -150,8 +150,8 @@ def bernoulli_(input: Tensor, p: Operand = 0.5, *, generator: Generator | None =
     if isinstance(p, Tensor):
         _shapes.check_broadcasts_to("bernoulli_", "p", p._shape, input._shape)
     backend = for_data(input._backend)
-    finest = _dtypes.float64 if _dtypes.float64 in backend._native else _dtypes.float32
-    return writes.write("bernoulli_", input, _uniform("bernoulli", input._shape, finest, backend, generator) < p)
+    noise = _uniform("bernoulli", input._shape, finest_float(backend), backend, generator)
+    return writes.write("bernoulli_", input, noise < p)
 
 
 @export()
@@ -248,15 +248,11 @@ def randperm(
 
 def variates(op: str, law: str, like: Tensor, generator: Generator | None, *parameters: Operand) -> Tensor:
     """Samples from one of NumPy's distributions, with the shape, dtype and device of ``like``."""
-    arrays = tuple(_widened(x)._read() if isinstance(x, Tensor) else x for x in parameters)
+    arrays = tuple(widened(x.detach())._read() if isinstance(x, Tensor) else x for x in parameters)
     dtype = _dtypes.float32 if like._dtype in _dtypes.HALF_PRECISION else like._dtype
     return _draw(op, kernels.variates, for_data(like._backend), generator, law, arrays, like._shape, dtype).to(
         like._dtype
     )
-
-
-def _widened(x: Tensor) -> Tensor:
-    return x.detach().float() if x._dtype in _dtypes.HALF_PRECISION else x.detach()
 
 
 def _check_positive(op: str, name: str, value: float) -> None:
@@ -277,7 +273,7 @@ def cauchy_(input: Tensor, median: float = 0.0, sigma: float = 1.0, *, generator
     """Fill with samples from a Cauchy distribution."""
     check_kind("cauchy_", input._dtype, "f")
     _check_positive("cauchy_", "sigma", sigma)
-    values = variates("cauchy_", "standard_cauchy", _widened(input), generator) * sigma + median
+    values = variates("cauchy_", "standard_cauchy", widened(input.detach()), generator) * sigma + median
     return writes.write("cauchy_", input, values)
 
 
@@ -329,7 +325,7 @@ def multinomial(
     _check_positive("multinomial", "num_samples", count)
     if count > input._shape[-1] and not replacement:
         raise RuntimeError(f"multinomial: cannot draw {count} of {input._shape[-1]} categories without replacement")
-    weights = _widened(input).reshape(-1, input._shape[-1])
+    weights = widened(input.detach()).reshape(-1, input._shape[-1])
     largest = weights.amax(1)
     if not ((weights.amin(1) >= 0) & (largest < math.inf)).all():
         raise RuntimeError("multinomial: probability tensor contains either `inf`, `nan` or element < 0")

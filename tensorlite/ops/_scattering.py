@@ -15,8 +15,9 @@ from .._dtypes import Number
 from ..backends._backend import Array, Backend
 from ..backends._kernels import indexing, memory
 from ._arithmetic import conjugate
+from ._checks import check_mask
 from ._comparison import where
-from ._creation import check_representable
+from ._creation import as_filler
 from ._export import export, method, named
 from ._indexing import GATHER, checked_slices, flat_index, full_index
 
@@ -219,11 +220,8 @@ def index_reduce_(
 def index_fill_(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
     """Fill the slices along ``dim`` that ``index`` lists."""
     target, dim, index = checked_slices("index_fill", input, dim, index, IndexError, wraps=True)
-    if not isinstance(value, Tensor):
-        value = input.new_full((), check_representable("index_fill", value, input._dtype))
-    elif value._shape:
-        raise RuntimeError(f"index_fill: value must be a number or a 0-d tensor, got shape {value._shape}")
-    elif value.requires_grad and target._shape[dim]:  # a slice that is listed twice is filled once
+    value = as_filler("index_fill", input, value)
+    if value.requires_grad and target._shape[dim]:  # a slice that is listed twice is filled once
         index = (index % target._shape[dim]).unique()
     _Write(target.movedim(dim, 0), (index,), value.to(input)).apply("index_fill")
     return input
@@ -243,8 +241,7 @@ def put_(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False)
 def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     """Write the first elements of ``source``, in order, where ``mask`` is true."""
     _check_dtype("masked_scatter", input, source)
-    if mask._dtype is not _dtypes.bool_:
-        raise RuntimeError(f"masked_scatter: the mask must be a bool tensor, got {mask._dtype}")
+    check_mask("masked_scatter", mask)
     _shapes.check_broadcasts_to("masked_scatter", "the mask", mask._shape, input._shape)
     index = mask.expand(input._shape).nonzero(as_tuple=True)
     if len(index[0]) > source.numel():

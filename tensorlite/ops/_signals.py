@@ -11,8 +11,7 @@ from .. import _api, _dtypes, _shapes
 from .._core.tensor import Tensor
 from .._dispatch import check_kind
 from .._dtypes import DType
-from ..backends._selection import for_device
-from ._creation import arange
+from ._creation import arange, finest_float
 from ._export import export, function
 from ._fourier import transform
 from ._padding import pad
@@ -30,8 +29,7 @@ def _window(
     """Sample a ``profile`` on [-1, 1]. A periodic window leaves out the last point, where the next period starts."""
     (length,), dtype = _shapes.as_shape(op, length), dtype or _dtypes.get_default_dtype()
     check_kind(op, dtype, "f")
-    finest = _dtypes.float64 if _dtypes.float64 in for_device(device)._native else _dtypes.float32
-    at = arange(length, dtype=finest, device=device)
+    at = arange(length, dtype=finest_float(device), device=device)
     values = profile(at * 2 / (length - (not periodic)) - 1) if length > 1 else at + 1
     return values.to(dtype).requires_grad_(requires_grad)
 

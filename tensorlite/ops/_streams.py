@@ -23,7 +23,7 @@ def pin_memory(input: Tensor) -> Tensor:
     _cupy.backend()._for_new_tensors()
     from ..backends._cupy.arrays import pinned
 
-    order = input._dense_order() or tuple(range(input.ndim))
+    order = input.dim_order()
     result = own_flat(pinned(input.nbytes), input._dtype).view([input._shape[dim] for dim in order])
     return result.movedim(range(input.ndim), order).data.copy_(input)
 

@@ -11,7 +11,7 @@ from ..backends import _host
 from ..backends._selection import for_data, for_device, get_backend, serving, set_default_backend
 from ._conversion import to
 from ._creation import as_tensor, empty
-from ._export import attribute, function, method, named
+from ._export import attribute, function, method, named, special
 
 PREFIXES = {
     _dtypes.BY_NAME[name]: prefix
@@ -34,6 +34,17 @@ def _construct(op: str, args: tuple[Any, ...], dtype: DType, device: Any) -> Ten
     if isinstance(first, list | tuple | range | _host.ARRAY_TYPE) and not isinstance(first, _shapes.Size):
         return as_tensor(first, dtype, device)
     return empty(*args or (0,), dtype=dtype, device=device)
+
+
+@special
+def __init__(input: Tensor, *args: Any, device: Any = None) -> None:
+    """``Tensor(2, 3)`` is uninitialised, and ``Tensor([2, 3])`` holds those values. Both have the default dtype."""
+    if len(args) == 1 and isinstance(args[0], Tensor):  # of any dtype
+        source = args[0].view(args[0]._shape)
+    else:
+        source = _construct("Tensor", args, _dtypes.get_default_dtype(), device)
+    input._take_memory(source)
+    input._counter, input._node, input._view = source._counter, source._node, source._view
 
 
 class TensorType(type):

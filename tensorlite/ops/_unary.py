@@ -14,7 +14,7 @@ from ..backends import _kernels
 from ._arithmetic import conjugate as c
 from ._comparison import where
 from ._complex import complex
-from ._export import export, in_float32, named
+from ._export import export, flat, in_float32, named
 
 
 def _primitive(name: str, rule: Callable[..., Tensor], standard_name: str = "", **traits: Any) -> Pointwise:
@@ -85,10 +85,6 @@ def positive(input: Tensor) -> Tensor:
     """Return ``input`` itself."""
     check_kind("positive", input._dtype, "uifc")
     return input
-
-
-def flat(grad: Tensor) -> Tensor:
-    return grad.new_zeros(grad._shape)
 
 
 _sign = Pointwise(_kernels.sign, kinds="buif")

@@ -16,6 +16,7 @@ from ...backends import _kernels
 from ...backends._backend import Array, Backend
 from ...backends._kernels import linalg as kernels
 from ...backends._kernels.elementwise import conj
+from .._checks import check_same_dtype
 from .._einsum import contracted, unnamed
 from .._joining import cat, stack
 from .common import adjoint, check_factorable, check_matrices, factorisation, identity
@@ -205,8 +206,7 @@ def cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
     dim = _shapes.wrap_dim("cross", dim, input.ndim)
     if input.ndim != other.ndim or not input._shape[dim : dim + 1] == other._shape[dim : dim + 1] == (3,):
         raise RuntimeError(f"cross: shapes {input._shape} and {other._shape} need one rank, and size 3 at {dim}")
-    if input._dtype is not other._dtype:
-        raise RuntimeError(f"cross: needs tensors of the same dtype, but got {input._dtype} and {other._dtype}")
+    check_same_dtype("cross", input, other)
     a, b = input.unbind(dim), other.unbind(dim)
     return stack([a[at - 2] * b[at - 1] - a[at - 1] * b[at - 2] for at in range(3)], dim)
 
@@ -214,8 +214,7 @@ def cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
     """Return the sum of ``x.conj() * y`` along ``dim``."""
     check_kind("vecdot", x._dtype, "fc")
-    if x._dtype is not y._dtype:
-        raise RuntimeError(f"vecdot: needs tensors of the same dtype, but got {x._dtype} and {y._dtype}")
+    check_same_dtype("vecdot", x, y)
     return (x.conj() * y).sum(dim)
 
 

@@ -13,6 +13,7 @@ from ..._dispatch import Primitive
 from ...backends._backend import Array, Backend
 from ...backends._kernels import linalg as kernels
 from ...backends._kernels.elementwise import conj
+from .._checks import check_same_dtype
 from .._export import no_gradient
 from .._joining import cat
 from .common import adjoint, check_factorable, check_info, check_matrices, hermitian_from_lower, identity
@@ -35,8 +36,7 @@ def _check_system(op: str, A: Tensor, B: Tensor, left: bool = True) -> _shapes.S
     if B.ndim < 2 or B._shape[-2 if left else -1] != A._shape[-1]:
         equation = "A @ X = B" if left else "X @ A = B"
         raise RuntimeError(f"{op}: shapes {A._shape} of A and {B._shape} of B do not fit the equation {equation}")
-    if A._dtype is not B._dtype:
-        raise RuntimeError(f"{op}: needs tensors of the same dtype, but got {A._dtype} and {B._dtype}")
+    check_same_dtype(op, A, B)
     return _shapes.broadcast(op, A._shape[:-2], B._shape[:-2])
 
 

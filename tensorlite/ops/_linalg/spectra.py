@@ -10,6 +10,7 @@ from ..._core.modes import LOCAL
 from ..._core.tensor import Tensor
 from ..._dispatch import Primitive
 from ...backends._kernels import linalg as kernels
+from .._checks import check_same_dtype
 from .._export import no_gradient
 from .._joining import cat
 from .common import adjoint, check_factorable, diagonal_of, factorisation, hermitian_from_lower, identity
@@ -72,8 +73,7 @@ def reflected(op: str, A: Tensor, tau: Tensor, X: Tensor, transposed: bool = Fal
     check_factorable(op, A)
     if not tau.ndim or tau._shape[:-1] != A._shape[:-2] or tau._shape[-1] > min(A._shape[-2:]):
         raise RuntimeError(f"{op}: tau of shape {tau._shape} does not fit reflections of shape {A._shape}")
-    if tau._dtype is not A._dtype:
-        raise RuntimeError(f"{op}: needs tensors of the same dtype, but got {A._dtype} and {tau._dtype}")
+    check_same_dtype(op, A, tau)
     # All the reflections together are I - V @ T @ V.mH, with a triangular T.
     count = tau._shape[-1]
     V = A[..., :count].tril(-1) + identity(A, A._shape[-2], count)
