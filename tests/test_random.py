@@ -37,6 +37,8 @@ SAMPLERS = {
     "randint": (lambda **g: tl.randint(-2, 5, (COUNT,), **g), stats.randint(-2, 5)),
     "randint_like": (lambda **g: tl.randint_like(tl.empty(COUNT), 3, **g), stats.randint(0, 3)),
     "random_": (lambda **g: tl.empty(COUNT, dtype=tl.int8).random_(**g), stats.randint(0, 128)),
+    "random_ upwards": (lambda **g: tl.empty(COUNT, dtype=tl.int8).random_(100, None, **g), stats.randint(100, 128)),
+    "random_ below": (lambda **g: tl.empty(COUNT).random_(7, **g), stats.randint(0, 7)),
     "bernoulli": (lambda **g: tl.bernoulli(tl.full((COUNT,), 0.2), **g), stats.bernoulli(0.2)),
     "bernoulli_": (lambda **g: tl.empty(COUNT, dtype=tl.bool).bernoulli_(0.7, **g), stats.bernoulli(0.7)),
     "randperm": (lambda **g: tl.randperm(4 * COUNT, **g)[:COUNT], stats.randint(0, 4 * COUNT)),
@@ -77,6 +79,10 @@ def test_manual_seed_repeats_the_default_stream(backend):
 @pytest.mark.parametrize("dtype", [tl.float16, tl.bfloat16])
 def test_half_precision_never_rounds_up_to_the_bound(dtype):
     assert tl.rand(COUNT, dtype=dtype).max() < 1 and tl.empty(COUNT, dtype=dtype).uniform_(1, 2).max() < 2
+
+
+def test_a_normal_sample_has_the_dtype_of_its_mean():
+    assert tl.normal(tl.zeros(2), tl.ones(2, dtype=tl.float64)).dtype is tl.float32
 
 
 def test_threads_that_share_a_generator_never_get_the_same_draws():

@@ -124,6 +124,10 @@ def test_creation_and_conversion(make, backend):
         lambda T: T.ones(2).long().mean(),
         lambda T: T.ones(2).long().div_(2),
         lambda T: T.ones(2).long() ** -1,
+        lambda T: T.ones(2).byte() ** 257,
+        lambda T: T.where(T.tensor(False), T.ones(2).byte(), 300),
+        lambda T: T.where(T.tensor(True), -200, T.ones(2).char()),
+        lambda T: T.addcmul(*T.ones(3, 1).bool()),
         lambda T: T.ones(2).long().add(1, alpha=0.5),
         lambda T: 1 - T.ones(2).bool(),
         lambda T: ~T.ones(2),
@@ -145,6 +149,41 @@ def test_misuse_raises_as_in_pytorch(misuse):
         misuse(torch)
     with pytest.raises(expected.type):
         misuse(tl)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda T, h: T.addcmul(h(0), h(1e-3), h(1e3), value=1e-5) * 1e4,
+        lambda T, h: [T.addcdiv(h(0), h(1e3), h(1e3), value=100), h(0).addcdiv_(h(1e-4), h(1e-4), value=1e-4) * 1e4],
+        lambda T, h: [T.lerp(h(-6e4), h(6e4), weight) for weight in (0.3, h(0.7))],
+        lambda T, h: [T.addmm(h(0), h([300]), h([300]), alpha=0.01), T.addr(h(0), h(300), h(300), alpha=0.01)],
+        lambda T, h: [f(h(0), h([[300]]), h([[300]]), beta=0, alpha=0.01) for f in (T.baddbmm, T.addbmm)],
+        lambda T, h: [T.addmv(h(0), h([300]), h(300), alpha=0.01), T.addmm(h(0), h([99]), h([99]), alpha=1e-8) * 1e4],
+        lambda T, h: h(300, 400).norm(dtype=T.float16),
+        lambda T, h: [T.mean(T.tensor([7e4, 2]), 0, **each) for each in ({"dtype": T.float16}, {"out": h()})],
+        lambda T, h: [f(h(6e4, 6e4), 0, out=T.empty(0)) for f in (T.sum, T.nansum, T.cumsum, T.prod, T.cumprod)],
+        lambda T, h: [T.nn.functional.cross_entropy(h([0, 64]), p) for p in (h([0.5, 0.5]), T.full((1, 2), 0.5))],
+        lambda T, h: T.nn.functional.cross_entropy(h([1, 2], [4, 3]), T.tensor([0, 0])),
+    ],
+)
+def test_half_precision_does_not_overflow_between_the_steps_of_an_op(make):
+    def run(T):
+        return make(T, lambda *values: T.tensor(values, dtype=T.float16))
+
+    assert_same(run(tl), run(torch))
+
+
+def test_half_precision_is_rounded_once_when_it_is_asked_for_by_name():
+    factor = 1 + 2**-7
+    assert tl.full((300,), factor).prod(dtype=tl.bfloat16).item() == pytest.approx(factor**300, 2**-8)
+    assert tl.tensor([6e4, nan, 6e4]).nanmean(dtype=tl.float16).item() == 6e4
+
+
+def test_any_false_value_turns_a_flag_off():
+    x = tl.tensor([1.0, 2.0, 4.0, 9.0])
+    assert [x.var(unbiased=flag).item() for flag in (0, np.False_)] == [9.5, 9.5]
+    assert len(x.stft(4, window=tl.ones(4), onesided=0, return_complex=True)) == 4
 
 
 def test_numbers_are_compared_by_value(backend):

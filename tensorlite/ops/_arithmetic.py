@@ -14,6 +14,7 @@ from ..backends import _kernels
 from ..backends._backend import Array, Backend
 from ._checks import check_same_dtype
 from ._comparison import where
+from ._creation import check_representable
 from ._export import export, flat, function
 
 
@@ -183,8 +184,10 @@ _pow.gradients(_pow_base_grad, _pow_exponent_grad)
 @export(inplace=True)
 def pow(input: Operand, exponent: Operand) -> Tensor:
     """Return ``input ** exponent``."""
-    if isinstance(exponent, int) and exponent < 0 and not _dispatch.result_type(input)._differentiable:
-        raise RuntimeError(f"pow: integers to negative integer powers are not allowed, got {exponent}")
+    if isinstance(exponent, int) and not _dispatch.result_type(input)._differentiable:
+        if exponent < 0:
+            raise RuntimeError(f"pow: integers to negative integer powers are not allowed, got {exponent}")
+        check_representable("pow", exponent, _dispatch.result_type(input, exponent))
     return _pow(input, exponent)
 
 
@@ -333,16 +336,37 @@ def logaddexp2(input: Tensor, other: Tensor) -> Tensor:
     return _logaddexp2(input, other)
 
 
+_NEVER_READY = frozenset([*_dtypes.HALF_PRECISION, _dtypes.bool_])
+
+
+def _rounded_once(op: Callable[..., Tensor], *operands: Operand, **options: Any) -> Tensor:
+    """Run an op of several steps with all its operands promoted first, and half precision in float32."""
+    dtype = _dispatch.result_type(*operands)
+    _dispatch.check_kind(op.__name__, dtype, "uifc")
+    wide = _dtypes.float32 if dtype in _dtypes.HALF_PRECISION else dtype
+    return op(*(x.to(wide) if isinstance(x, Tensor) else x for x in operands), **options).to(dtype)
+
+
+def _are_ready(a: Tensor, b: Tensor, c: Operand) -> bool:
+    """Whether ``_rounded_once`` would change nothing."""
+    dtype = a._dtype
+    return b._dtype is dtype is getattr(c, "_dtype", dtype) and dtype not in _NEVER_READY
+
+
 @export(inplace=True)
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
     """Return ``input + value * tensor1 * tensor2``."""
-    return input + value * tensor1 * tensor2
+    if not _are_ready(input, tensor1, tensor2):
+        return _rounded_once(addcmul, input, tensor1, tensor2, value=value)
+    return input + (value if input._dtype._differentiable else int(value.real)) * tensor1 * tensor2
 
 
 @export(inplace=True)
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
     """Return ``input + value * tensor1 / tensor2``."""
     _dispatch.check_kind("addcdiv", _dispatch.result_type(tensor1, tensor2), "fc")
+    if not _are_ready(input, tensor1, tensor2):
+        return _rounded_once(addcdiv, input, tensor1, tensor2, value=value)
     return input + value * tensor1 / tensor2
 
 
@@ -350,6 +374,8 @@ def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 
 def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     """Return ``input + weight * (end - input)``, exact at both ends."""
     _dispatch.check_kind("lerp", input._dtype, "fc")
+    if not _are_ready(input, end, weight):
+        return _rounded_once(lerp, input, end, weight)
     gap = end - input
     if isinstance(weight, Tensor):
         return where(weight.abs() < 0.5, input + weight * gap, end - gap * (1 - weight))

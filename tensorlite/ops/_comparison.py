@@ -11,7 +11,7 @@ from .._core.tensor import Tensor
 from .._dispatch import Operand, Pointwise, Primitive, as_number
 from ..backends import _kernels
 from ._checks import check_mask, check_same_dtype
-from ._creation import as_filler
+from ._creation import as_filler, check_representable
 from ._export import export, function, named, special
 
 Binary = Callable[[Tensor, Operand], Tensor]
@@ -150,6 +150,10 @@ def where(condition: Tensor, input: Operand | None = None, other: Operand | None
     if input is None and other is None:
         return condition.nonzero(as_tuple=True)
     check_mask("where", condition)
+    if type(input) is int or type(other) is int:
+        number, partner = (input, other) if type(input) is int else (other, input)
+        if isinstance(partner, Tensor) and partner._dtype._category == 1:  # it must not wrap round
+            check_representable("where", number, partner._dtype)
     return _where(input, other, condition=condition)
 
 

@@ -33,6 +33,7 @@ class Form(NamedTuple):
 
 
 FORMS: list[Form] = []
+_ACCUMULATING = ("sum", "nansum", "mean", "prod", "cumsum", "cumprod")  # these compute in the dtype of out
 
 
 def export(
@@ -184,6 +185,8 @@ def _into(op: str, definition: Callable[..., Any], args: Any, /, out: Any, **kwa
         raise TypeError(f"{op}: out must be a Tensor or a tuple of them, got {type(out).__name__}")
     if "device" in parameters(definition):  # a creation function makes what out already is
         kwargs = {"dtype": targets[0].dtype, "device": targets[0].device} | kwargs
+    elif op in _ACCUMULATING and kwargs.get("dtype") is None:
+        kwargs["dtype"] = targets[0].dtype
     returned = definition(*args, **kwargs)
     results = returned if isinstance(returned, tuple) else (returned,)
     if len(results) != len(targets):

@@ -10,7 +10,7 @@ from .._core.tensor import Tensor
 from .._dispatch import Primitive, check_kind
 from ..backends import _kernels
 from ._comparison import where
-from ._export import in_float32
+from ._export import in_float32, widened
 from ._indexing import GATHER, along_dim, within
 
 
@@ -112,7 +112,6 @@ def nll_loss(
     return _negative_likelihood("nll_loss", input, target, weight, ignore_index, reduction, 0.0)
 
 
-@in_float32
 def cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -128,17 +127,20 @@ def cross_entropy(
     if not 0 <= label_smoothing <= 1:
         raise RuntimeError(f"{op}: label_smoothing must be between 0 and 1, got {label_smoothing}")
     dim = class_dim(op, input, weight)
-    log_p = input.log_softmax(dim)
+    dtype, log_p = input._dtype, widened(input).log_softmax(dim)
     if target._shape != input._shape or (input._shape == (1,) and not target._dtype.is_floating_point):
-        return _negative_likelihood(op, log_p, target, weight, ignore_index, reduction, label_smoothing)
+        loss = _negative_likelihood(op, log_p, target, weight, ignore_index, reduction, label_smoothing)
+        return loss if dtype is log_p._dtype else loss.to(dtype)
     if not target._dtype.is_floating_point or ignore_index >= 0:
         raise RuntimeError(
             f"{op}: a target of the input's shape holds probabilities, so it must be floating point and cannot have "
             f"an ignore_index; got {target._dtype} and ignore_index={ignore_index}"
         )
+    for x in (target, weight):
+        dtype = dtype if x is None else _dtypes.promote_types(dtype, x._dtype)
     if label_smoothing:
-        target = target * (1 - label_smoothing) + label_smoothing / input._shape[dim]
-    return reduced(op, -_class_weighted(log_p * target, weight).sum(dim), reduction)
+        target = widened(target) * (1 - label_smoothing) + label_smoothing / input._shape[dim]
+    return reduced(op, -_class_weighted(log_p * target, weight).sum(dim), reduction).to(dtype)
 
 
 def topk_accuracy(logits: Tensor, target: Tensor, k: int = 1) -> Tensor:

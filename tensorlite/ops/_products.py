@@ -129,21 +129,30 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
     return input.unsqueeze(1) * vec2
 
 
-def _added(op: str, input: Tensor, product: Tensor, beta: Number, alpha: Number) -> Tensor:
-    """``beta * input + alpha * product``. As in BLAS, ``beta=0`` ignores the input, NaN and all."""
+def _added(op: str, input: Tensor, a: Tensor, b: Tensor, beta: Number, alpha: Number) -> Tensor:
+    """``beta * input + alpha * (a @ b)``. As in BLAS, ``beta=0`` ignores the input, NaN and all."""
+    check_same_dtype(op, input, a)
+    check_same_dtype(op, a, b)
+    if alpha != 1 and input._dtype is _dtypes.float16:  # the product may fit only once it is scaled
+        return _added(op, widened(input), widened(a), widened(b), beta, alpha).to(input._dtype)
+    product = a * b if op == "addr" else _matmul(op, a, b)
     _shapes.check_broadcasts_to(op, "the input", input._shape, product._shape)
-    check_same_dtype(op, input, product)
     if beta == 0:
         input = input.masked_fill(input.new_ones((), dtype=_dtypes.bool_), 0)
-    terms = (x if scale == 1 else x * x.new_full((), scale) for x, scale in ((product, alpha), (input, beta)))
-    return next(terms) + next(terms)
+    return _scaled(product, alpha) + _scaled(input, beta)
+
+
+def _scaled(x: Tensor, factor: Number) -> Tensor:
+    if factor == 1:
+        return x
+    return x * (factor if x._dtype.is_floating_point else x.new_full((), factor))
 
 
 @export(inplace=True)
 def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
     """Return ``beta * input + alpha * (mat @ vec)``."""
     _check_ranks("addmv", mat, vec, 2, 1)
-    return _added("addmv", input, _matmul("addmv", mat, vec), beta, alpha)
+    return _added("addmv", input, mat, vec, beta, alpha)
 
 
 @export(inplace=True)
@@ -151,21 +160,21 @@ def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: 
     """Return ``beta * input + alpha * outer(vec1, vec2)``."""
     _check_ranks("addr", vec1, vec2, 1, 1)
     dtype = _dtypes.promote_types(input._dtype, _dtypes.promote_types(vec1._dtype, vec2._dtype))
-    return _added("addr", input.to(dtype), outer(vec1.to(dtype), vec2), beta, alpha)
+    return _added("addr", input.to(dtype), vec1.to(dtype).unsqueeze(1), vec2.to(dtype), beta, alpha)
 
 
 @export(inplace=True)
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
     """Return ``beta * input + alpha * (mat1 @ mat2)``."""
     _check_ranks("addmm", mat1, mat2, 2, 2)
-    return _added("addmm", input, _matmul("addmm", mat1, mat2), beta, alpha)
+    return _added("addmm", input, mat1, mat2, beta, alpha)
 
 
 @export(inplace=True)
 def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
     """Return ``beta * input + alpha * bmm(batch1, batch2)``."""
     _check_ranks("baddbmm", batch1, batch2, 3, 3)
-    return _added("baddbmm", input, _matmul("baddbmm", batch1, batch2), beta, alpha)
+    return _added("baddbmm", input, batch1, batch2, beta, alpha)
 
 
 @export(inplace=True)
@@ -174,7 +183,7 @@ def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, a
     _check_ranks("addbmm", batch1, batch2, 3, 3)
     if batch1._shape[2] != batch2._shape[1]:
         raise RuntimeError(f"addbmm: the inner sizes must match, got shapes {batch1._shape} and {batch2._shape}")
-    return _added("addbmm", input, _times(batch1.transpose(0, 1).flatten(1), batch2.flatten(0, 1)), beta, alpha)
+    return _added("addbmm", input, batch1.transpose(0, 1).flatten(1), batch2.flatten(0, 1), beta, alpha)
 
 
 def _flat_rows(x: Array) -> Array:
@@ -203,5 +212,4 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         )
     if len(weight._shape) == 2 and (bias is None or bias._shape == weight._shape[:1]):
         return _linear(input, weight, bias)
-    product = _matmul("linear", input, weight.t())
-    return product if bias is None else _added("linear", bias, product, 1, 1)
+    return _matmul("linear", input, weight.t()) if bias is None else _added("linear", bias, input, weight.t(), 1, 1)

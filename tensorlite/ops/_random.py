@@ -139,7 +139,8 @@ def normal(
             tensors[0].device,
         )
     noise = _normal("normal", _shapes.as_shape("normal", size), dtype or _dtypes.get_default_dtype(), device, generator)
-    return _with_zero_gradient((noise * std + mean).detach().requires_grad_(requires_grad), *tensors)
+    sample = (noise * std + mean).detach().to(noise._dtype)
+    return _with_zero_gradient(sample.requires_grad_(requires_grad), *tensors)
 
 
 @method()
@@ -220,12 +221,10 @@ def randint_like(
 
 
 @method()
-def random_(
-    input: Tensor, start: int | None = None, to: int | None = None, *, generator: Generator | None = None
-) -> Tensor:
-    """Fill with integers from ``[start, to)``. One bound is the upper one; none means the dtype's whole range."""
-    if to is None:
-        start, to = 0, _exact_integers(input._dtype).stop if start is None else start
+def random_(input: Tensor, start: int | None = None, to: Any = ..., *, generator: Generator | None = None) -> Tensor:
+    """Fill with integers from ``[start, to)``. One bound is the upper one, and None is the dtype's largest."""
+    start, to = (0, start) if to is ... else (start, to)
+    to = _exact_integers(input._dtype).stop if to is None else to
     values = _integers("random_", input._shape, start or 0, to, input._dtype, for_data(input._backend), generator)
     return writes.write("random_", input, values)
 

@@ -75,8 +75,8 @@ def sum_to_size(input: Tensor, *size: Ints) -> Tensor:
 @in_float32
 def mean(input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     """Return the mean over ``dim``."""
-    if dtype is not None:
-        return mean(input.to(dtype), dim, keepdim)
+    if dtype is not None:  # as in PyTorch, only the result is rounded to half precision
+        return mean(input.to(_dtypes.float32 if dtype in _dtypes.HALF_PRECISION else dtype), dim, keepdim).to(dtype)
     if not input._dtype._differentiable:
         raise RuntimeError(f"mean: needs a floating-point or complex dtype, got {input._dtype}. Use .float() first.")
     dims = reduced_dims("mean", input, dim)
@@ -88,6 +88,8 @@ def mean(input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype
 @in_float32
 def prod(input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     """Return the product over ``dim``."""
+    if dtype in _dtypes.HALF_PRECISION:
+        return prod(input.to(dtype), dim, keepdim)
     dims, x = reduced_dims("prod", input, dim), accumulated(input, dtype)
     x = x.movedim(dims[0], 0) if len(dims) == 1 else x.reshape(-1)
     # Multiplying halves together has the right derivatives of every order at zeros, which result / x has not.
@@ -202,7 +204,7 @@ def _variance(op: str, input: Tensor, dim: Any, unbiased: bool | None, keepdim: 
         raise TypeError(f"{op}: give either unbiased or correction, not both")
     check_kind(op, input._dtype, "fc")
     dims = reduced_dims(op, input, dim)
-    freedom = _count(input, dims) - (unbiased is not False if correction is None else correction)
+    freedom = _count(input, dims) - (unbiased is None or bool(unbiased) if correction is None else correction)
     if freedom <= 0:
         warnings.warn(f"{op}: degrees of freedom is <= 0: the correction must be below the count", stacklevel=5)
     centred = input - mean(input, dims, True)
@@ -249,17 +251,18 @@ def norm(
     dtype: DType | None = None,
 ) -> Tensor:
     """Return the vector ``p``-norm over ``dim``, or for ``"nuc"`` the sum of the singular values."""
-    x = input if dtype is None else input.to(dtype)
-    check_kind("norm", x._dtype, "fc")
+    if dtype is not None:
+        return norm(input.to(dtype), p, dim, keepdim)
+    check_kind("norm", input._dtype, "fc")
     if p is None or p in ("fro", 2):
-        return _root(sum(_squared_magnitude(x), dim, keepdim), 2)
+        return _root(sum(_squared_magnitude(input), dim, keepdim), 2)
     if p == "nuc":
         from ._linalg.norms import matrix_norm  # which is built on this module
 
-        return matrix_norm(x, p, range(x.ndim) if dim is None else dim, keepdim)
+        return matrix_norm(input, p, range(input.ndim) if dim is None else dim, keepdim)
     if isinstance(p, str):
         raise RuntimeError(f"norm: p must be a number, 'fro' or 'nuc', got {p!r}")
-    x = x.abs()
+    x = input.abs()
     if p == 0:
         return sum(x.nan_to_num(1).sign(), dim, keepdim)
     if math.isinf(p):

@@ -123,7 +123,7 @@ def stft(
     if align_to_window and win_length:
         before = (n_fft - win_length) // 2
         input = pad(input, (before, n_fft - win_length - before))
-    op = "fft" if is_complex or onesided is False else "rfft"
+    op = "fft" if is_complex or not (onesided is None or onesided) else "rfft"
     spectra = transform(op, input.unfold(-1, n_fft, hop) * window, None, -1, "ortho" if normalized else None).mT
     return _api.view_as_real(spectra) if return_complex is False else spectra
 

@@ -45,7 +45,9 @@ def nansum(input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dty
 def nanmean(input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     """Return the mean over ``dim``, leaving out NaN."""
     check_kind("nanmean", input._dtype, "fc")
-    return nansum(input, dim, keepdim, dtype=dtype) / (~input.isnan()).sum(dim, keepdim)
+    if dtype is not None:
+        return nanmean(input.to(dtype), dim, keepdim)
+    return nansum(input, dim, keepdim) / (~input.isnan()).sum(dim, keepdim)
 
 
 def _quantile(op: str, input: Tensor, q: Operand, dim: int | None, keepdim: bool, interpolation: str) -> Tensor:

@@ -57,7 +57,14 @@ _analytic("atanh", "the inverse of tanh", lambda grad, x: grad / c(1 - x * x), "
 NEG = _primitive("neg", lambda grad: -grad, "negative", kinds="uifc")
 publish(NEG, "the negative", "negative")
 publish(_primitive("abs", lambda grad, x: grad * x.sgn(), kinds="uifc"), "the absolute value", "absolute")
-publish(_primitive("square", lambda grad, x: grad * c(2 * x)), "the square")
+
+_square = _primitive("square", lambda grad, x: grad * c(2 * x))
+
+
+@export(inplace=True)
+def square(input: Tensor) -> Tensor:
+    """Return the square of each element."""
+    return _square.of_one(input.long() if input._dtype is _dtypes.bool_ else input)
 
 
 _rsqrt = Pointwise(_kernels.rsqrt, floats=True)

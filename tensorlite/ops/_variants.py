@@ -48,6 +48,9 @@ def _for_each(name: str, op: Callable[..., Tensor]) -> None:
     def definition(*args: Any, **kwargs: Any) -> Any:
         count = next((len(arg) for arg in args if isinstance(arg, list | tuple)), 0)
 
+        if name.startswith("addc") and len(args) == 4 and isinstance(args[3], Tensor):  # one value, or one each
+            args = (*args[:3], args[3].tolist())
+
         def spread(arg: Any) -> Any:
             if not isinstance(arg, list | tuple):
                 return [arg] * count

@@ -32,7 +32,8 @@ CASES = [
     *(unary(name, INEXACT, domain=(-0.9, 0.9)) for name in ["asin", "acos", "atanh", "tan"]),
     unary("acosh", INEXACT, domain=(1.5, 4)),
     *(unary(name, REAL) for name in ["floor", "ceil", "trunc", "round", "sign"]),
-    *(unary(name, NUMBERS) for name in ["neg", "square", "sgn"]),
+    *(unary(name, NUMBERS) for name in ["neg", "sgn"]),
+    unary("square"),
     *(unary(name, forms=False) for name in ["isnan", "isinf", "isfinite", "logical_not", "clone", "conj"]),
     unary("abs", NUMBERS, forms=False),
     unary("relu", REAL, forms=False),
@@ -78,6 +79,21 @@ CASES = [
     ),
     Case("clamp to tensors", lambda T, x, a, b: x.clamp(a - 1, b + 5), [[(3, 4), (4,), (3, 1)]]),
     Case("addcmul", lambda T, *xs: T.addcmul(*xs, value=2), [[(3, 4), (4,), (3, 1)]], NUMBERS),
+    Case(
+        "addcmul of other dtypes",
+        lambda T, x, a, b: (x.addcmul(a, b, value=2), a.long().addcmul(a, b, value=2.5)),
+        [[(2,), A([200, 3], np.uint8), A([3, 100], np.uint8)]],
+    ),
+    Case(
+        "_foreach_addcmul with a tensor of values",
+        lambda T, a, b: [
+            f([a, b], [b, a], [b, b], T.tensor([2.0, 3.0], device="cpu"))
+            for f in (T._foreach_addcmul, T._foreach_addcdiv)
+        ],
+        [[(2,), (2,)]],
+        FLOATS[:1],
+        (1, 3),
+    ),
     Case("addcdiv", lambda T, *xs: T.addcdiv(*xs, value=0.5), [[(3, 4), (4,), (3, 1)]], INEXACT, (1, 3)),
     Case("lerp", lambda T, a, b, w: (a.lerp(b, w), a.lerp(b, 0.2), a.lerp(b, 0.9)), [[(3, 4), (4,), (3, 1)]]),
     Case(
