@@ -180,6 +180,16 @@ def test_half_precision_is_rounded_once_when_it_is_asked_for_by_name():
     assert tl.tensor([6e4, nan, 6e4]).nanmean(dtype=tl.float16).item() == 6e4
 
 
+def test_many_half_precision_values_add_up_in_one_place():
+    def run(T):
+        x, index = T.ones(2, dtype=T.bfloat16, requires_grad=True), T.zeros(1000, dtype=T.int64)
+        picked = x.gather(0, index)
+        totals = [x.scatter_reduce(0, index, picked, how) for how in ("sum", "mean")]
+        return totals, x.scatter_add(0, index, picked), T.autograd.grad(picked.sum(), x)
+
+    assert_same(run(tl), run(torch))
+
+
 def test_any_false_value_turns_a_flag_off():
     x = tl.tensor([1.0, 2.0, 4.0, 9.0])
     assert [x.var(unbiased=flag).item() for flag in (0, np.False_)] == [9.5, 9.5]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from .._dtypes import HALF_PRECISION
 from .._shapes import dense_strides, memory_order
 from ._backend import Array, Backend, Kernel
 from ._host import offsets
@@ -52,6 +53,11 @@ def _scatter(backend: Backend, x: Array, index: tuple[Array, ...], values: Array
     width = math.prod(x.shape[1:])
     if accumulate and len(index) == 1 and width > 3 and index[0].size * width >= _MANY and x.dtype.kind in "fc":
         _add_rows(backend, x, index[0], values)
+    elif accumulate and backend._dtype_of[x.dtype] in HALF_PRECISION:  # in bfloat16, 256 + 1 is 256
+        wide = np.empty(x.shape, np.float32)
+        wide[index] = x[index]
+        _fold_at(np.add, wide, index, values.astype(np.float32))
+        x[index] = wide[index]
     elif accumulate:
         _fold_at(np.add, x, index, values)
     else:

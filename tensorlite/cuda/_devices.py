@@ -51,7 +51,7 @@ def init() -> None:
 
 def is_initialized() -> bool:
     """Return whether the GPU backend has been loaded."""
-    return _cupy.backend.cache_info().currsize > 0
+    return _cupy.is_loaded()
 
 
 def current_device() -> int:

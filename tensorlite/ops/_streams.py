@@ -31,7 +31,7 @@ def pin_memory(input: Tensor) -> Tensor:
 @method()
 def is_pinned(input: Tensor) -> bool:
     """Return whether this tensor is in pinned memory."""
-    if not (input.is_cpu and input._handle_op is None and _cupy.backend.cache_info().currsize):
+    if not (input.is_cpu and input._handle_op is None and _cupy.is_loaded()):
         return False
     from ..backends._cupy.arrays import is_pinned
 

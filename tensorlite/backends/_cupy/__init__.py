@@ -57,6 +57,10 @@ def index_of(place: device) -> int:
     return index
 
 
+def is_loaded() -> bool:
+    return backend.cache_info().currsize > 0
+
+
 @functools.cache
 def backend() -> GpuBackend:
     """The backend that makes tensors on whichever GPU is current."""
