@@ -50,7 +50,7 @@ def _product(
     out_batch: Int64s, out_rows: Int64s, a_batch: Int64s, a_rows: Int64s, a_depth: Int64s, b_batch: Int64s,
     b_depth: Int64s, bias_batch: Int64s, packed_depth: Int64s, panel_depth: Int64s, packed_rows: Int64s,
     rows: int, depth: int, columns: int, row_block: int, column_block: int, share: int, share_step: int,
-    packs_a: int, b_way: int, b_step: int,
+    packs_a: int, streams_a: int, b_way: int, b_step: int,
 ) -> None:  # fmt: skip
     """An item is one block of one matrix, over one ``share`` of the depth. Columns of ``b`` are ``b_step`` apart."""
     item, column = item // blocks(columns, column_block), item % blocks(columns, column_block) * column_block
@@ -83,26 +83,16 @@ def _product(
                 pack_tiles(a_room, left, left_rows, left_depth, height, deep)
                 left, left_rows, left_depth = a_room, packed_rows, packed_depth
             if b_way != _LANEWISE:
+                coming = min(_ROW_BLOCK, last_row - row - height) if streams_a else 0
                 multiply(
-                    target,
-                    into,
-                    left,
-                    left_rows,
-                    left_depth,
-                    right,
-                    right_depth,
-                    panel,
-                    initial,
-                    mode,
-                    height,
-                    deep,
-                    count,
-                )
+                    target, into, left, left_rows, left_depth, right, right_depth, panel, initial, mode, height, deep,
+                    count, coming,
+                )  # fmt: skip
                 continue
             for at in range(0, count, 2 * lanes(out)):
                 lanewise_tiles(
                     zeros(out, 2), advanced(target, at), into, advanced(left, column + at), left_rows, left_depth,
-                    advanced(right, at), right_depth, advanced(initial, at), mode, height, deep, count - at,
+                    advanced(right, at), right_depth, advanced(initial, at), mode, height, deep, count - at, into, 0,
                 )  # fmt: skip
     release(taken, slot)
 
@@ -158,6 +148,8 @@ def _plan(
     out = out if parts == 1 else dense_strides(shape)
     a_along_depth = any(step == 1 and size > 1 for size, step in zip(deep, a[row_end:]))
     packs_a = b_way != _LANEWISE and not a_along_depth and columns > width and rows > 1 and a[row_end - 1] == 1
+    # The CPU does not follow six long rows at once, and few columns are too little work to hide the wait.
+    streams_a = columns <= 8 * width and depth > 32 and _is_one_run(deep, a[row_end:])
     if b_way == _AS_IT_IS and b[-1] == 1 and columns > 2 * width and rows > 4 * TILE_ROWS:
         b_way = _COPIED
     costs = {_COPIED: 6, _TRANSPOSED: 12}.get(b_way, 2), 16 if packs_a else 4
@@ -170,7 +162,7 @@ def _plan(
     ]  # fmt: skip
     items = math.prod(batch) * parts * items_for(rows, row_block) * items_for(columns, column_block)
     room = packs_a * _LEFT_ROOM + (b_way in (_COPIED, _TRANSPOSED)) * min(DEPTH_BLOCK, depth) * column_block
-    numbers = rows, depth, columns, row_block, column_block, share, math.prod(shape), packs_a, b_way, b[-1]
+    numbers = rows, depth, columns, row_block, column_block, share, math.prod(shape), packs_a, streams_a, b_way, b[-1]
     kept = [offsets(*each) if math.prod(each[0]) <= _MOST_KEPT else each for each in tables]
     return _Plan(items, parts, room, kept, numbers)
 

@@ -39,18 +39,27 @@ def _six_starts(a: Floats, a_rows: Int64s, rows: int) -> tuple[Any, ...]:
 
 
 @inline
+def _add_products(sums: Any, starts: Any, at: int, right: Any) -> tuple[Any, ...]:
+    return (
+        fma(starts[0][at], right, sums[0]), fma(starts[1][at], right, sums[1]), fma(starts[2][at], right, sums[2]),
+        fma(starts[3][at], right, sums[3]), fma(starts[4][at], right, sums[4]), fma(starts[5][at], right, sums[5]),
+    )  # fmt: skip
+
+
+@inline
 def six_rows(
     initial: Any, a: Floats, a_rows: Int64s, rows: int, a_depth: Int64s, b: Floats, b_depth: Int64s, depth: int,
     count: int,
 ) -> tuple[Any, ...]:  # fmt: skip
     """The register tile: ``initial + a @ b``, for ``count`` columns."""
-    a0, a1, a2, a3, a4, a5 = _six_starts(a, a_rows, rows)
-    s0 = s1 = s2 = s3 = s4 = s5 = initial
-    for k in range(depth):
-        at, right = a_depth[k], load(b, b_depth[k], count, initial)
-        s0, s1, s2 = fma(a0[at], right, s0), fma(a1[at], right, s1), fma(a2[at], right, s2)
-        s3, s4, s5 = fma(a3[at], right, s3), fma(a4[at], right, s4), fma(a5[at], right, s5)
-    return s0, s1, s2, s3, s4, s5
+    starts, sums = _six_starts(a, a_rows, rows), (initial, initial, initial, initial, initial, initial)
+    unrolled = depth & -4 if count >= panel_width(a) else 0  # a whole panel needs no test of the count in the loop
+    for first in range(0, unrolled, 4):
+        for k in range(first, first + 4):
+            sums = _add_products(sums, starts, a_depth[k], load(b, b_depth[k], panel_width(a), initial))
+    for k in range(unrolled, depth):
+        sums = _add_products(sums, starts, a_depth[k], load(b, b_depth[k], count, initial))
+    return sums
 
 
 @inline
@@ -74,18 +83,28 @@ def _finish(out: Floats, at: int, count: int, sums: Any, fresh: bool) -> None:
     store(out, at, count, sums if fresh else sums + load(out, at, count, sums))
 
 
+@inline
+def _read_ahead(x: Floats, at: int, count: int) -> None:
+    """The CPU's own prefetcher does not follow short runs that are far apart."""
+    for start in range(0, count, 32):
+        prefetch(x, at + start, min(count - start, 32))
+
+
 def _tiled(tile: Any) -> Any:
     @inline
     def tiles(
         zero: Any, out: Floats, out_rows: Int64s, a: Floats, a_rows: Int64s, a_depth: Int64s, b: Floats,
-        b_depth: Int64s, bias: Floats, mode: int, rows: int, depth: int, count: int,
+        b_depth: Int64s, bias: Floats, mode: int, rows: int, depth: int, count: int, coming: Int64s, fetched: int,
     ) -> None:  # fmt: skip
+        each = blocks(fetched, max(blocks(rows, TILE_ROWS), 1))
         for start in range(0, depth, DEPTH_BLOCK):
             fresh = start == 0 and mode != ADD
             initial = load(bias, 0, count, zero) if fresh and mode == SET_WITH_BIAS else zero
             for row in range(0, rows, TILE_ROWS):
                 for later in range(TILE_ROWS):  # they arrive while the sums are made
                     prefetch(out, out_rows[min(row + later, rows - 1)], _PANEL_FLOATS)
+                for later in range(row // TILE_ROWS * each, min(row // TILE_ROWS * each + each, fetched)):
+                    _read_ahead(a, coming[later] + a_depth[0], depth)
                 s0, s1, s2, s3, s4, s5 = tile(
                     initial, a, advanced(a_rows, row), rows - row, advanced(a_depth, start),
                     b, advanced(b_depth, start), min(DEPTH_BLOCK, depth - start), count,
@@ -111,14 +130,19 @@ _tiles, lanewise_tiles = _tiled(six_rows), _tiled(_six_lanewise)
 @subroutine
 def multiply(
     out: Floats, out_rows: Int64s, a: Floats, a_rows: Int64s, a_depth: Int64s, b: Floats, b_depth: Int64s,
-    b_panel: int, bias: Floats, mode: int, rows: int, depth: int, columns: int,
+    b_panel: int, bias: Floats, mode: int, rows: int, depth: int, columns: int, coming: int = 0,
 ) -> None:  # fmt: skip
-    """Set or add to ``out`` the product of ``a`` and ``b``, whose panels are ``b_panel`` elements apart."""
+    """Set or add to ``out`` the product of ``a`` and ``b``, whose panels are ``b_panel`` elements apart.
+
+    The next ``coming`` rows of ``a``, which must each be one run of memory, are fetched meanwhile, a few in each tile.
+    """
+    share = blocks(coming, max(blocks(columns, panel_width(out)), 1))
     for column in range(0, columns, panel_width(out)):
-        count = min(columns - column, panel_width(out))
+        count, first = min(columns - column, panel_width(out)), min(column // panel_width(out) * share, coming)
         args = (
             advanced(out, column), out_rows, a, a_rows, a_depth, advanced(b, column // panel_width(out) * b_panel),
-            b_depth, advanced(bias, column), mode, rows, depth, count,
+            b_depth, advanced(bias, column), mode, rows, depth, count, advanced(a_rows, rows + first),
+            min(share, coming - first),
         )  # fmt: skip
         if count <= lanes(out):
             _tiles(zeros(out), *args)
@@ -126,13 +150,6 @@ def multiply(
             _tiles(zeros(out, 2), *args)
         else:
             _tiles(zeros(out, WIDEST), *args)
-
-
-@inline
-def _read_ahead(x: Floats, at: int, count: int) -> None:
-    """The CPU's own prefetcher does not follow short runs that are far apart."""
-    for start in range(0, count, 32):
-        prefetch(x, at + start, min(count - start, 32))
 
 
 @inline
