@@ -158,6 +158,19 @@ def test_idle_buffers_are_bounded(monkeypatch):
         assert 0 < cache.idle_bytes + cache.busy_bytes <= 1.125 * most + slack
 
 
+def test_a_step_of_many_sizes_settles_on_its_buffers(monkeypatch):
+    monkeypatch.setattr(buffers, "_cache", buffers._Cache())
+    fresh, allocate = [], buffers.aligned
+    monkeypatch.setattr(buffers, "aligned", lambda size: fresh.append(size) or allocate(size))
+    for _ in range(4):
+        fresh.clear()
+        for megabytes in (40, 32, 26, 20, 16, 12):  # together they exceed the cache's bound
+            pair = [buffers.empty((megabytes << 20,), np.dtype(np.uint8)) for _ in range(2)]
+            assert not np.may_share_memory(*pair)
+            del pair
+    assert not fresh
+
+
 @pytest.mark.parametrize("options", [[], ["--backend", "numpy"]])
 def test_the_demo_learns_digits(options):
     done = subprocess.run(

@@ -17,7 +17,7 @@ from ..backends._backend import Array, Backend
 from ..ops._arithmetic import conjugate
 from ..ops._indexing import within
 from ._multiply import merged_values, sampled, spmm
-from ._pattern import Pattern, take
+from ._pattern import Compressed, Pattern, take
 from ._tensor import build
 
 
@@ -64,11 +64,8 @@ def _add_up_grad(
 ) -> Tensor:
     """Multiply by the transpose of ``bags``, less its empty rows, which are most of a large table."""
     used = Pattern(bags.sizes[1:], [rows], False)
-    (distinct, order, _), starts = used.merge, used.merge.starts
-    transposed = Pattern(
-        (distinct.count, len(grad)), [starts.diff().repeat_interleave(), take(bags.indices[0], order)], False
-    )
-    transposed.starts = starts
+    distinct, order, _ = used.merge
+    transposed = Compressed((distinct.count, len(grad)), used.merge.starts, take(bags.indices[0], order))
     sums = spmm(transposed, None if factors is None else take(conjugate(factors), order), grad)
     return _table_grad(used, sums, by_frequency, sparse)
 

@@ -24,7 +24,7 @@ def _spmm(
 
 def spmm(pattern: Pattern, values: Tensor | None, dense: Tensor, flip: bool = False) -> Tensor:
     """A sparse matrix, or its transpose, times ``dense``. Its rows are in order. With no ``values``, they are ones."""
-    rows = pattern.by_columns if flip else (pattern.starts, pattern.indices[1])
+    rows = pattern.by_columns if flip else pattern.by_rows
     return _spmm(dense, values, rows=rows, pattern=pattern, flip=flip)
 
 

@@ -110,7 +110,7 @@ class Pattern:
         edge = keys.new_ones(1, dtype=_dtypes.bool_)
         firsts = cat([edge, keys[1:] != keys[:-1], edge] if self.count else [edge])
         del keys  # each of these vectors is twice the size of the values
-        merged = self.picked(order if firsts.all() else order[firsts[:-1]], True)
+        merged = self.picked(order if firsts.all() else take(order, *firsts[:-1].nonzero(as_tuple=True)), True)
         return Merge(merged, order, firsts)
 
     @_derived
@@ -123,6 +123,11 @@ class Pattern:
     def starts(self) -> Tensor:
         """Where each row of an ordered pattern begins, and where the last ends."""
         return searchsorted(self.indices[0], positions(self.sizes[0] + 1, self.indices[0]))
+
+    @property
+    def by_rows(self) -> tuple[Tensor, Tensor]:
+        """All that a product needs: where each row begins, and the column of each entry."""
+        return self.starts, self.indices[1]
 
     @_derived
     def column_order(self) -> Tensor:
@@ -140,3 +145,19 @@ class Pattern:
         rows, columns = self.indices
         starts = cat([columns.new_zeros(1), columns.bincount(minlength=self.sizes[1]).cumsum(0)])
         return starts, take(rows, self.column_order)
+
+
+class Compressed(Pattern):
+    """A matrix that is given by its ``by_rows``. The row of each entry is worked out only if it is asked for."""
+
+    def __init__(self, sizes: Shape, starts: Tensor, columns: Tensor) -> None:
+        super().__init__(sizes, [columns], False)
+        self.starts, (self._columns,) = starts, self._indices
+
+    @property
+    def by_rows(self) -> tuple[Tensor, Tensor]:
+        return self.starts, self._columns
+
+    @_derived
+    def indices(self) -> tuple[Tensor, ...]:
+        return self.starts.diff().repeat_interleave(), self._columns

@@ -17,6 +17,7 @@ from ..._shapes import Shape
 _ALIGNMENT = 64
 _SMALLEST, _LARGEST = 1 << 14, 1 << 28  # bytes; other sizes come straight from NumPy
 _MOST_IDLE, _MOST_FILLED = 1 << 30, 1 << 24
+_MOST_OVERSIZE = 4
 _LEAST_SLACK = 1 << 25  # inference holds little at once, but in many sizes
 
 
@@ -52,20 +53,25 @@ class _Cache:
 
     def lend(self, size: int, count: int, dtype: Any) -> np.ndarray:
         self.collect()
-        found = self.take(size) if size in self.idle else None
-        if found is None:
-            # Keep no more than a quarter over the most that was ever in use at once.
-            peak = max(self.peak_bytes, self.busy_bytes + size)
-            allowed = peak + max(peak // 4, _LEAST_SLACK)
-            while self.idle and self.idle_bytes > min(allowed - self.busy_bytes - size, _MOST_IDLE):
-                self.take(next(iter(self.idle)))
-            found = aligned(size).data
+        found = self.take(size) if size in self.idle else self.other_block(size)
         array = np.frombuffer(found, dtype, count)
         lease = _Lease(array, self.ended.append)  # a built-in callback cannot swallow a Ctrl-C
         lease.block, self.leases[id(lease)] = found, lease
-        self.busy_bytes += size
+        self.busy_bytes += len(found)
         self.peak_bytes = max(self.peak_bytes, self.busy_bytes)
         return array
+
+    def other_block(self, size: int) -> memoryview:
+        """A new block or, if that would push others out of the cache, an idle one that is somewhat too large."""
+        peak = max(self.peak_bytes, self.busy_bytes + size)
+        most_idle = min(peak + max(peak // 4, _LEAST_SLACK) - self.busy_bytes - size, _MOST_IDLE)
+        if self.idle_bytes > most_idle and (
+            larger := [each for each in self.idle if size < each <= _MOST_OVERSIZE * size]
+        ):
+            return self.take(min(larger))
+        while self.idle and self.idle_bytes > most_idle:
+            self.take(next(iter(self.idle)))
+        return aligned(size).data
 
     def take(self, size: int) -> memoryview:
         blocks = self.idle.pop(size)

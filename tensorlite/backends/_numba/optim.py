@@ -64,7 +64,7 @@ def _adam(
         base = rows[row] * length if given(rows) else 0
         if given(rows):
             for x in (param, mean, square):
-                prefetch(x, rows[min(row + 4, listed - 1)] * length, length)
+                prefetch(x, rows[min(row + 8, listed - 1)] * length, length)
         for column in range(start, stop, lanes(param)):
             at, left = base + column, stop - column
             value, slope, moment = load(param, at, left), load(grad, row * length + column, left), load(mean, at, left)

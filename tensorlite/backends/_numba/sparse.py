@@ -43,7 +43,7 @@ def _weighted_rows(
         for block in range(start, stop, _SUM_BLOCK):
             sums = zero
             for entry in range(block, min(block + _SUM_BLOCK, stop)):
-                prefetch(x, columns[min(entry + _AHEAD, last)] * width + column, count)
+                prefetch(x, columns[min(entry + _AHEAD, last)] * width + column, min(count, span))
                 row = load(x, columns[entry] * width + column, count, zero)
                 sums = fma(values[entry], row, sums) if given(values) else row + sums
             total = total + sums
@@ -66,8 +66,10 @@ def _spmm(
             _weighted_rows(zeros(x), lanes(x), *args)
         elif width <= 2 * lanes(x):
             _weighted_rows(zeros(x, 2), 2 * lanes(x), *args)
-        else:
+        elif width % (8 * lanes(x)):
             _weighted_rows(zeros(x, 4), 4 * lanes(x), *args)
+        else:
+            _weighted_rows(zeros(x, 8), 8 * lanes(x), *args)
 
 
 def spmm(x: Array, values: Array | None, starts: Array, columns: Array) -> Array:
