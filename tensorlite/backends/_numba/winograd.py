@@ -138,8 +138,12 @@ def _even(total: int, most: int, grain: int) -> int:
 def _plan(rows: int, depth: int, columns: int, transposed: bool) -> tuple[Any, ...]:
     """The blocks of both operands and of the result, the width of a panel, and the register tile's tables."""
     width = _LANES * (WIDEST if -columns % (WIDEST * _LANES) < 2 * _LANES else 2)
-    if rows > columns and not transposed:  # blocks span the smaller side, so that the larger operand is not shared
-        most_rows, most_columns = 24, 256
+    if not transposed:  # blocks span the smaller side, so that the larger operand is not shared
+        most_rows, most_columns = (24, 256) if rows > columns else (144, max(32, width))
+    elif max(rows, columns) <= 128 and depth >= 256:  # nothing is shared, and threads divide the depth
+        most_rows, most_columns = 144, 128
+    elif depth <= 256:  # the operands are small, and a narrow block of the result stays in cache
+        most_rows, most_columns = 48 if depth <= 64 else 264, width
     else:
         most_rows, most_columns = 144, max(64 if rows <= 64 else 32, width)
     down, across = _even(rows, most_rows, TILE_ROWS), _even(columns, most_columns, width)
