@@ -16,10 +16,10 @@ from ._core.engine import _ancestors
 from ._core.generator import default_states, default_states_kept
 from ._core.graph import Leaf
 from ._core.modes import enable_grad, is_grad_enabled
+from ._core.nested import leaves, mapped
 from ._core.tensor import Tensor
 from .autograd.functional import _Call
 from .nn import Module
-from .utils._nested import leaves, mapped
 
 __all__ = [
     "functional_call", "grad", "grad_and_value", "hessian", "jacfwd", "jacrev", "jvp", "stack_module_state", "vjp",

@@ -19,9 +19,9 @@ from reference import assert_same, finish, to_numpy
 
 import tensorlite as tl
 from tensorlite import nn, sparse
+from tensorlite._core.nested import leaves
 from tensorlite.nn import functional as F
 from tensorlite.sparse import COOTensor, CSRTensor, RowSparseTensor
-from tensorlite.utils._nested import leaves
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore:Sparse:UserWarning"),

@@ -288,3 +288,58 @@ def test_the_stub_is_fresh():
 def test_overriding_every_op_is_refused():
     with pytest.raises(NotImplementedError, match="__torch_function__"):
         type("Logged", (tl.Tensor,), {"__torch_function__": classmethod(lambda *arguments: None)})
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int64", "bfloat16", "complex64"])
+def test_deepcopy_keeps_memory_shared_except_in_parameters(dtype):
+    def program(T):
+        base = T.arange(12).to(getattr(T, dtype)).view(3, 4).clone()
+        parameters = [T.nn.Parameter(base[1], requires_grad=False) for _ in range(2)]
+        whole, *rest = copy.deepcopy([base, base[1:, ::2], base.t(), base[0].expand(2, 4), base[2, 3], *parameters])
+        whole += 100
+        rest[-1] += 1
+        return base, whole, rest, [(x.stride(), x.storage_offset()) for x in rest]
+
+    assert_same(program(tl), program(torch))
+
+
+def test_deepcopy_of_flipped_and_channels_last_memory():
+    flipped = tl.from_numpy(np.arange(6.0)[::-1])
+    assert copy.deepcopy([flipped, flipped[1:]])[1].tolist() == [4, 3, 2, 1, 0]
+    images = tl.nn.functional.conv2d(tl.randn(4, 8, 40, 40), tl.randn(8, 8, 3, 3))
+    for copied in copy.deepcopy([images, images.detach()]):
+        assert copied.equal(images) and copied.is_contiguous() and copied.data_ptr() != images.data_ptr()
+
+
+@pytest.mark.parametrize("scale", [1e-25, 1e-20, 1e19, 1e30, 1e38])
+def test_deviations_near_the_ends_of_float32(scale):
+    values = np.array([[1.0, 3.0, 2.5], [-3.0, 3.0, 0.0]], np.float32) * np.float32(scale)
+    np.testing.assert_allclose(tl.tensor(values).std(1), values.astype(np.float64).std(1, ddof=1), 1e-6)
+    assert tl.tensor(values).var(1).dtype is tl.tensor(values).std(1).dtype is tl.float32
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda T: T.full((100_000,), 1.0001).prod(),
+        lambda T: T.full((2, 3000), 0.9999).prod(1, keepdim=True),
+        lambda T: T.addmm(T.full((1, 1), -6e4).half(), *[T.full((1, 1), 300.0).half()] * 2),
+        lambda T: T.addmm(T.full((1,), -6e4).half(), *[T.full((1, 1), 300.0).half()] * 2),
+        lambda T: T.where(T.tensor([1, 0], dtype=T.uint8), 1.0, 2.0),
+        lambda T: T.empty(2).uniform_(**{"from": 2, "to": 2}),
+        lambda T: T.empty(2).random_(**{"from": 2, "to": 3}),
+        lambda T: T._foreach_addcdiv(*[[T.ones(1), T.ones(2)]] * 3, scalars=[2.0, 3.0]),
+        lambda T: (x := T.zeros(2)).__setitem__(x == 0, T.tensor([1])) or x,
+    ],
+)
+@pytest.mark.filterwarnings("ignore:where")
+def test_rare_values_and_spellings(program):
+    assert_same(program(tl), program(torch))
+
+
+@pytest.mark.parametrize("name", ["inv_ex", "cholesky_ex", "lu_factor", "lu", "slogdet", "qr", "svd", "eig", "eigh"])
+def test_factorisations_return_their_own_types(name):
+    ours, theirs = (getattr(T.linalg, name)(T.eye(2)) for T in (tl, torch))
+    assert type(ours) is getattr(tl.return_types, type(theirs).__name__)
+    assert ours._fields == theirs.__match_args__
+    assert type(pickle.loads(pickle.dumps(ours))) is type(ours)

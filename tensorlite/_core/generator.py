@@ -114,7 +114,7 @@ def default_states_kept(start: dict[Generator, tuple[int, int]] | None = None) -
     def restore(states: dict[Generator, tuple[int, int]]) -> None:
         with _lock:
             for generator in list(_defaults.values()):  # one that was made since had not drawn yet
-                generator._seed, generator._draws = states.get(generator, (generator._seed, 0))
+                generator._seed, generator._draws = states.get(generator, (states[default_generator][0], 0))
 
     outer = default_states()
     restore(start or outer)

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from .. import _dtypes
+from .._core.nested import mapped
 from .._core.tensor import Tensor
 from .._core.watching import set_interceptor
 from .._dtypes import DType
@@ -95,13 +96,7 @@ def using(settings: Settings) -> Iterator[None]:
 
 def cast(value: Any, device_type: str, dtype: DType) -> Any:
     """Convert the eligible tensors in ``value``, which may nest lists, tuples and dicts."""
-    if isinstance(value, Tensor):
-        return value.to(dtype) if _is_eligible(value, device_type) else value
-    if type(value) in (list, tuple):
-        return type(value)([cast(each, device_type, dtype) for each in value])
-    if type(value) is dict:
-        return {key: cast(each, device_type, dtype) for key, each in value.items()}
-    return value
+    return mapped(lambda x: x.to(dtype) if _is_eligible(x, device_type) else x, value)
 
 
 def _is_eligible(x: Any, device_type: str) -> bool:

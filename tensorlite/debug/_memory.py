@@ -18,13 +18,13 @@ from .. import optim
 from .._api import arange
 from .._core.generator import get_rng_state, set_rng_state
 from .._core.modes import enable_grad, is_grad_enabled
+from .._core.nested import leaves, mapped, tensors_in
 from .._core.tensor import Tensor
 from .._device import CPU
 from .._dispatch import intercept
 from ..backends._numba import buffers
 from ..backends._selection import get_backend
 from ..nn import Module
-from ..utils._nested import leaves, mapped, tensors_in
 
 _TRIALS = (2, 3, 4)  # batch norm refuses a batch of one
 

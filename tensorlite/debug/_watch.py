@@ -10,13 +10,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from .._core.modes import no_grad
+from .._core.nested import leaves
 from .._core.tensor import Tensor
 from .._device import layout
 from .._dtypes import float32, promote_types
 from ..nn import Module
 from ..nn.parameter import is_lazy
 from ..utils._following import following
-from ..utils._nested import leaves
 from ._report import Measurement, Report
 
 

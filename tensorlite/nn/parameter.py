@@ -11,6 +11,7 @@ from .._api import empty
 from .._core.tensor import Tensor
 from .._dtypes import DType
 from .._shapes import Ints
+from ..ops._conversion import deep_copy
 
 __all__ = ["Buffer", "Parameter", "UninitializedBuffer", "UninitializedParameter", "is_lazy"]
 
@@ -42,6 +43,9 @@ class Parameter(Tensor):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         """Subclasses take arguments of their own in ``__new__``, as they must in PyTorch."""
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return deep_copy(self, memo)  # as in PyTorch, a parameter gets memory of its own
 
     def __repr__(self) -> str:
         return "Parameter containing:\n" + super().__repr__()

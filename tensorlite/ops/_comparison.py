@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -149,6 +150,9 @@ def where(condition: Tensor, input: Operand | None = None, other: Operand | None
     """Return ``input`` where ``condition`` holds and ``other`` elsewhere; or, alone, the indices where it holds."""
     if input is None and other is None:
         return condition.nonzero(as_tuple=True)
+    if condition._dtype is _dtypes.uint8:
+        warnings.warn("where: a uint8 condition is deprecated. Use a bool tensor.", stacklevel=3)
+        condition = condition.bool()
     check_mask("where", condition)
     if type(input) is int or type(other) is int:
         number, partner = (input, other) if type(input) is int else (other, input)

@@ -252,12 +252,12 @@ def user_attributes(input: Tensor) -> dict[str, Any]:
     return {name: value for name, value in vars(input).items() if not hasattr(Tensor, name)}
 
 
-@special
-def __deepcopy__(input: Tensor, memo: dict[int, Any]) -> Tensor:
+def deep_copy(input: Tensor, memo: dict[int, Any], values: Callable[[Tensor], Tensor] = clone) -> Tensor:
+    """A tensor of the same class, gradient and attributes, on the memory that ``values`` makes."""
     if not input.is_leaf:
         raise RuntimeError("deepcopy: only leaf tensors can be copied. Use detach() or clone().")
     with no_grad():
-        result = memo[id(input)] = clone(input)._alias(type(input)).requires_grad_(input.requires_grad)
+        result = memo[id(input)] = values(input)._alias(type(input)).requires_grad_(input.requires_grad)
     result._grad = copy.deepcopy(input._grad, memo)
     vars(result).update(copy.deepcopy(user_attributes(input), memo))
     return result

@@ -183,7 +183,7 @@ def assign(op: str, input: Tensor, index: Any, value: Any, accumulate: bool) -> 
         value = input.new_tensor(value)
     elif not isinstance(value, Tensor):
         raise TypeError(f"{op}: the value must be a Tensor or a number, got {type(value).__name__}")
-    elif tensors and value._dtype is not input._dtype and value._shape:
+    elif tensors and value._dtype is not input._dtype and value.numel() != 1:
         raise RuntimeError(f"{op}: with tensor indices the dtypes must match, got {input._dtype} and {value._dtype}")
     rest = view._shape[len(tensors) :]
     wanted = rest[:place] + shape + rest[place:]

@@ -36,7 +36,7 @@ def _statistics(backend: Backend, x: Array, old_mean: Array, old_variance: Array
 @Primitive.define("batch_moments", kinds="f", extras=("invstd",))
 def _stored_statistics(backend: Backend, mean: Array, variance: Array, *, eps: float) -> tuple[Array, Array]:
     """The mean is copied, since training may go on before backward."""
-    invstd, *_ = _kernels.batch_summary(backend, mean, variance, (None, None), count=0, momentum=0.0, eps=eps)
+    invstd, *_ = _kernels.batch_summary(backend, mean, variance, eps=eps)
     return _kernels.copy(backend, mean), invstd
 
 
@@ -45,7 +45,7 @@ def _infer(
     backend: Backend, x: Array, weight: Array, bias: Array, mean: Array, variance: Array, *, eps: float
 ) -> Array:
     """Evaluation in one step, for when no gradient will be wanted."""
-    invstd, *_ = _kernels.batch_summary(backend, mean, variance, (None, None), count=0, momentum=0.0, eps=eps)
+    invstd, *_ = _kernels.batch_summary(backend, mean, variance, eps=eps)
     return _normalise.forward(backend, x, weight, bias, mean, invstd, training=False)
 
 

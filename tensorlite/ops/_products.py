@@ -133,7 +133,10 @@ def _added(op: str, input: Tensor, a: Tensor, b: Tensor, beta: Number, alpha: Nu
     """``beta * input + alpha * (a @ b)``. As in BLAS, ``beta=0`` ignores the input, NaN and all."""
     check_same_dtype(op, input, a)
     check_same_dtype(op, a, b)
-    if alpha != 1 and input._dtype is _dtypes.float16:  # the product may fit only once it is scaled
+    dense = not (input._handle_op or a._handle_op or b._handle_op)
+    if op == "addmm" and alpha == beta == 1 and dense and (a._shape[1], *input._shape) == b._shape:
+        return _linear(a, b.t(), input)
+    if input._dtype is _dtypes.float16 and (alpha, beta) != (1, 0):  # the product may not fit by itself
         return _added(op, widened(input), widened(a), widened(b), beta, alpha).to(input._dtype)
     product = a * b if op == "addr" else _matmul(op, a, b)
     _shapes.check_broadcasts_to(op, "the input", input._shape, product._shape)

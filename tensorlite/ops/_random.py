@@ -96,15 +96,15 @@ def _sample_for(op: str, sampler: Sampler, input: Tensor, generator: Generator |
 
 
 @method()
-def uniform_(input: Tensor, a: float = 0.0, b: float = 1.0, *, generator: Generator | None = None) -> Tensor:
-    """Fill with uniform samples from ``[a, b)``."""
-    if not (a <= b and math.isfinite(b - a)):
-        raise RuntimeError(f"uniform_: needs a finite range [a, b) with a <= b, got {a} and {b}")
-    values = _sample_for("uniform_", _uniform, input, generator) * (b - a)
+def uniform_(input: Tensor, start: float = 0.0, to: float = 1.0, *, generator: Generator | None = None) -> Tensor:
+    """Fill with uniform samples from ``[start, to)``. As a keyword, ``start`` may also be spelled ``from``."""
+    if not (start <= to and math.isfinite(to - start)):
+        raise RuntimeError(f"uniform_: needs a finite range [from, to) with from <= to, got {start} and {to}")
+    values = _sample_for("uniform_", _uniform, input, generator) * (to - start)
     if input._dtype.is_complex:
-        return writes.write("uniform_", input, values + a * (1 + 1j))
-    values = values + a
-    return writes.write("uniform_", input, values.where(values < b, a))  # rounding can reach b
+        return writes.write("uniform_", input, values + start * (1 + 1j))
+    values = values + start
+    return writes.write("uniform_", input, values.where(values < to, start))  # rounding can reach the end
 
 
 @method()

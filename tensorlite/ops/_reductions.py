@@ -9,6 +9,7 @@ from typing import Any
 
 from .. import _dtypes, _shapes
 from .._core.tensor import Tensor
+from .._device import CPU
 from .._dispatch import Primitive, check_kind
 from .._dtypes import DType
 from .._shapes import Ints, Shape
@@ -92,6 +93,8 @@ def prod(input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype:
         return prod(input.to(dtype), dim, keepdim)
     dims, x = reduced_dims("prod", input, dim), accumulated(input, dtype)
     x = x.movedim(dims[0], 0) if len(dims) == 1 else x.reshape(-1)
+    if len(x) > 256 and x._dtype is _dtypes.float32 and _dtypes.float64 in x._backend._native:
+        return prod(accumulated(input, dtype).double(), dim, keepdim).float()  # like factors would all round one way
     # Multiplying halves together has the right derivatives of every order at zeros, which result / x has not.
     x = x.clone() if len(x) else sum(x, 0, True, dtype=x._dtype) + 1
     while (count := len(x)) > 1:
@@ -197,7 +200,14 @@ def _root(x: Tensor, degree: float) -> Tensor:
     return where(zero, 0 if degree > 0 else math.inf, x.sqrt() if degree == 2 else x ** (1 / degree))
 
 
+def _squared_deviations(x: Tensor, dims: Shape, keepdim: bool) -> Tensor:
+    centred = x - mean(x, dims, True)
+    centred = centred - mean(centred, dims, True)  # what the rounded mean left over
+    return sum(_squared_magnitude(centred), dims, keepdim)
+
+
 def _variance(op: str, input: Tensor, dim: Any, unbiased: bool | None, keepdim: bool, correction: Any) -> Tensor:
+    """The result may be wider than the input."""
     if isinstance(dim, bool):  # var(x, False) gives unbiased in the place of dim
         dim, unbiased = None, dim
     if unbiased is not None and correction is not None:
@@ -207,9 +217,10 @@ def _variance(op: str, input: Tensor, dim: Any, unbiased: bool | None, keepdim: 
     freedom = _count(input, dims) - (unbiased is None or bool(unbiased) if correction is None else correction)
     if freedom <= 0:
         warnings.warn(f"{op}: degrees of freedom is <= 0: the correction must be below the count", stacklevel=5)
-    centred = input - mean(input, dims, True)
-    centred = centred - mean(centred, dims, True)  # what the rounded mean left over
-    return sum(_squared_magnitude(centred), dims, keepdim) / builtins.max(freedom, 0)
+    squares = _squared_deviations(input, dims, keepdim)
+    if input.device is CPU and input._dtype is _dtypes.float32 and not ((squares > 1e-30) & (squares < 1e38)).all():
+        squares = _squared_deviations(input.double(), dims, keepdim)  # they may have left float32's range
+    return squares / builtins.max(freedom, 0)
 
 
 @export()
@@ -223,7 +234,7 @@ def var(
     correction: float | None = None,
 ) -> Tensor:
     """Return the variance over ``dim``, dividing by the count less ``correction`` (1 by default)."""
-    return _variance("var", input, dim, unbiased, keepdim, correction)
+    return _variance("var", input, dim, unbiased, keepdim, correction).to(input._dtype.to_real())
 
 
 @export()
@@ -237,7 +248,7 @@ def std(
     correction: float | None = None,
 ) -> Tensor:
     """Return the square root of ``var``."""
-    return _root(_variance("std", input, dim, unbiased, keepdim, correction), 2)
+    return _root(_variance("std", input, dim, unbiased, keepdim, correction), 2).to(input._dtype.to_real())
 
 
 @export()

@@ -16,7 +16,7 @@ _SYNONYMS = {
     "x": "input", "a": "input", "x1": "input", "x2": "other",
     "sections": "indices_or_sections", "indices": "indices_or_sections",
     "tensor_indices_or_sections": "indices_or_sections", "split_size": "split_size_or_sections",
-    "element": "elements", "test_element": "test_elements",
+    "from": "start", "element": "elements", "test_element": "test_elements",
 }  # fmt: skip
 UNUSUAL = frozenset([*_SYNONYMS, "layout", "pin_memory"])
 

@@ -38,9 +38,10 @@ def _run(kernel: Callable[..., Any], jobs: list[Job], **options: Any) -> None:
 
 def _steps(kernel: Callable[..., Any], jobs: Iterable[Job], **options: Any) -> None:
     """Call this under ``no_grad``."""
-    alike: dict[Any, list[Job]] = {}
-    for job in jobs:
+    jobs, alike = list(jobs), dict[Any, list[Job]]()
+    for job in jobs:  # all of them first, so that a refused step changes nothing
         _check(kernel.__name__, job)
+    for job in jobs:
         param, grad = job[0], job[-1]
         if grad._handle_op is not None:  # row-sparse, and coalesced
             _run(kernel, [(*job[:-1], grad._values())], rows=grad._indices()[0]._read(), **options)

@@ -16,9 +16,10 @@ from .._shapes import Shape
 from ..backends import _host
 from ..backends._kernels import raw, views
 from ..backends._selection import for_device
+from ._conversion import deep_copy
 from ._creation import empty, from_numpy, tensor
 from ._exchange import from_dlpack
-from ._export import function, method
+from ._export import function, method, special
 
 
 class UntypedStorage:
@@ -128,6 +129,22 @@ def untyped_storage(input: Tensor) -> Any:
 def storage(input: Tensor) -> Any:
     """Like ``untyped_storage``, counted in elements."""
     return holding(as_flat(untyped_storage(input)._flat, input.dtype))
+
+
+@special
+def __deepcopy__(input: Tensor, memo: dict[int, Any]) -> Tensor:
+    def values(x: Tensor) -> Tensor:
+        """Tensors that share memory go on sharing the copy of it."""
+        if x._handle_op is not None or x._owns_memory() or not x._backend._strided or not x.numel():
+            return x.clone()
+        whole, cell = untyped_storage(x)._flat, x._ensure_storage()
+        if min((*x.stride(), *cell.array.strides, 0)) < 0:
+            return x.clone()
+        if id(cell) not in memo:
+            memo[id(cell)] = whole.clone()
+        return placed(memo[id(cell)], x.dtype, x._shape, x.stride(), x.storage_offset())
+
+    return deep_copy(input, memo, values)
 
 
 @method()

@@ -69,7 +69,7 @@ def _for_each(name: str, op: Callable[..., Tensor]) -> None:
 
 
 def _with_positional_value(op: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    return lambda input, tensor1, tensor2, value=1: op(input, tensor1, tensor2, value=value)
+    return lambda input, tensor1, tensor2, value=1, scalars=1: op(input, tensor1, tensor2, value=value * scalars)
 
 
 for _suffix in ("", "_"):

@@ -16,10 +16,10 @@ from typing import Any
 from .._core.generator import default_states, default_states_kept
 from .._core.graph import Node, next_number
 from .._core.modes import LOCAL, enable_grad, no_grad
+from .._core.nested import tensors_in
 from .._core.tensor import Tensor
 from .._dispatch import casting
 from ..backends._selection import backend, get_backend
-from ._nested import tensors_in
 
 __all__ = ["CheckpointError", "checkpoint", "checkpoint_sequential", "noop_context_fn"]
 

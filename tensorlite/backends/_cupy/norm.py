@@ -73,8 +73,9 @@ def _batch_moments(backend: Backend, x: Array) -> Any:
 
 @CUPY.kernel("batch_summary")
 def _batch_summary(
-    backend: Backend, mean: Array, variance: Array, old: tuple[Array, ...], *, count: int, momentum: float, eps: float
-) -> tuple[Array, ...]:
+    backend: Backend, mean: Array, variance: Array, old: tuple[Array, ...] = (None, None), *, eps: float,
+    count: int = 0, momentum: float = 0.0,
+) -> tuple[Array, ...]:  # fmt: skip
     results = like(mean), *(None if x is None else like(mean) for x in old)
     _SUMMARY(*results, mean, variance, *old, count, momentum, eps)
     return results

@@ -11,6 +11,7 @@ import numpy as np
 from ..._shapes import Order
 from .._backend import Array, Backend
 from .._backend import Kernel as Step
+from .._kernels.optim import settings_of
 from . import faults
 from .gpu import CUPY
 from .launch import C_TYPES, THREADS, Kernel, blocks, packed
@@ -20,16 +21,16 @@ _JOBS = 48  # in one launch, whose arguments must fit in 4 kB
 _SHARE = 16 * THREADS  # elements of a block
 _ARRAYS = 4  # the most that a step writes
 
-# By name: the arrays before the gradient, the options, and the update.
+# By name: the arrays before the gradient, and the update.
 _STEPS = {
-    "sgd_step": ("param velocity", "lr momentum dampening weight_decay nesterov", """
+    "sgd_step": ("param velocity", """
         if (weight_decay) grad += A(weight_decay) * param;
         if (has_velocity) {
             velocity = A(momentum) * velocity + A(1 - dampening) * grad;
             grad = nesterov ? grad + A(momentum) * velocity : velocity;
         }
         param -= A(lr) * grad;"""),
-    "adam_step": ("param mean square peak", "step_size square_correction beta1 beta2 eps weight_decay shrink", """
+    "adam_step": ("param mean square peak", """
         if (weight_decay) grad += A(weight_decay) * param;
         mean += A(1 - beta1) * (grad - mean);
         square = A(beta2) * square + A(1 - beta2) * grad * grad;
@@ -39,8 +40,8 @@ _STEPS = {
 
 
 @functools.cache
-def _kernel(step: str, dtype: np.dtype) -> Kernel:
-    names, options, update = _STEPS[step]
+def _kernel(step: Step, dtype: np.dtype) -> Kernel:
+    names, update = _STEPS[step.__name__]
     arrays = {name: f"job.arrays[{number}]" for number, name in enumerate(names.split())}
     loads = (f"bool has_{name} = {at}; A {name} = {at} ? wide({at}[at]) : 0;" for name, at in arrays.items())
     return Kernel(f"""
@@ -49,7 +50,7 @@ typedef {"double" if dtype == np.float64 else "float"} A;
 struct Job {{ Long first_block, count, width; const Long* rows; const T* grad; T* arrays[{_ARRAYS}]; }};
 struct Jobs {{ Job all[{_JOBS}]; }};
 
-KERNEL {step}(Jobs jobs, const Bits* fault, {", ".join(f"double {name}" for name in options.split())}) {{
+KERNEL {step.__name__}(Jobs jobs, const Bits* fault, {", ".join(f"double {name}" for name in settings_of(step))}) {{
     int number = 0;
     while (number + 1 < {_JOBS} && jobs.all[number + 1].first_block <= blockIdx.x) ++number;
     const Job job = jobs.all[number];
@@ -83,7 +84,7 @@ def _step_all(backend: Backend, jobs: list[list[Array]], *, step: Step, rows: Ar
 
     if not all(is_dense(x, order(job)) for job in jobs for x in job[:-1] if x is not None):
         return NotImplemented
-    kernel, names = _kernel(step.__name__, jobs[0][0].dtype), _STEPS[step.__name__][1].split()
+    kernel, names = _kernel(step, jobs[0][0].dtype), settings_of(step)
     listed = None if rows is None else dense(rows)
     for batch in _batches(jobs):
         table, count = np.zeros((_JOBS, 5 + _ARRAYS), np.uint64), 0

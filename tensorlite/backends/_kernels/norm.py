@@ -6,6 +6,7 @@ import math
 
 from .._backend import Array, Backend, kernel
 from . import reduction
+from .elementwise import rsqrt
 
 
 def _total(backend: Backend, x: Array, dim: int) -> Array:
@@ -58,10 +59,11 @@ def batch_moments(backend: Backend, x: Array) -> tuple[Array, Array]:
 
 @kernel
 def batch_summary(
-    backend: Backend, mean: Array, variance: Array, old: tuple[Array, ...], *, count: int, momentum: float, eps: float
-) -> tuple[Array, ...]:
+    backend: Backend, mean: Array, variance: Array, old: tuple[Array, ...] = (None, None), *, eps: float,
+    count: int = 0, momentum: float = 0.0,
+) -> tuple[Array, ...]:  # fmt: skip
     """The inverse deviation, and what becomes of the ``old`` running mean and variance: both None, or neither."""
-    invstd, (old_mean, old_variance) = backend.xp.reciprocal(backend.xp.sqrt(variance + eps)), old
+    invstd, (old_mean, old_variance) = rsqrt(backend, variance + eps), old
     if old_mean is None:
         return invstd, None, None
     unbiased = variance * (momentum * count) / (count - 1)

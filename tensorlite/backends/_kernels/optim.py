@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 from typing import Any
 
 from ... import _dtypes
 from .._backend import Array, Backend, Kernel, kernel
 from .indexing import gather, scatter
 from .memory import cast
+
+
+@functools.cache
+def settings_of(step: Kernel) -> list[str]:
+    """The names of the numbers that a step takes, in order."""
+    parameters = inspect.signature(step).parameters.values()
+    return [each.name for each in parameters if each.kind is each.KEYWORD_ONLY and each.default is each.empty]
 
 
 @kernel

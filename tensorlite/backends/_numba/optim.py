@@ -7,15 +7,13 @@ from typing import Any
 import numpy as np
 
 from .._backend import Array, Kernel
-from .._kernels import sgd_step
+from .._kernels.optim import settings_of, sgd_step
 from .compiler import DATA_AT, Floats, Int64s
 from .copying import ITEM, dense, dense_order, items_for, run_items, runs_of
 from .frontend import inline
 from .pool import parallel
 from .simd import advanced, data, fma, given, lanes, load, prefetch, sqrt, store, where
 
-_SGD_SETTINGS = "lr", "momentum", "dampening", "weight_decay", "nesterov"
-_ADAM_SETTINGS = "step_size", "square_correction", "beta1", "beta2", "eps", "weight_decay", "shrink"
 _FIRST_ITEM, _COUNT, _ARRAYS, _JOB = 0, 1, 2, 7  # a job's row in the table; its arrays are the gradient and the rest
 
 
@@ -103,13 +101,9 @@ def step_all(jobs: list[list[Array]], step: Kernel, rows: Array = None, **settin
         table += [items, job[0].size, *[0 if x is None else id(x) + DATA_AT for x in job], 0, 0][:_JOB]
         items += items_for(job[0].size) if rows is None else run_items(width, len(rows))
     given = items, jobs[0][0], np.array(table, np.int64), len(arrays)
+    numbers = [settings[name] for name in settings_of(step)]
     if step is sgd_step:
-        _sgd(*given, *[settings[name] for name in _SGD_SETTINGS])
+        _sgd(*given, *numbers)
     else:
-        _adam(
-            *given,
-            rows if rows is None else np.ascontiguousarray(rows),
-            width,
-            *[settings[name] for name in _ADAM_SETTINGS],
-        )
+        _adam(*given, rows if rows is None else np.ascontiguousarray(rows), width, *numbers)
     return [job[:-1] for job in jobs]

@@ -6,18 +6,21 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+from ..._core.nested import mapped
 from ..._core.tensor import Tensor
 from ..modules.module import Module
+from ..utils.rnn import PackedSequence
 
 __all__ = ["DataParallel"]
 
 
 def moved(value: Any, device: Any) -> Any:
-    if type(value) is dict:
-        return {key: moved(item, device) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(moved(item, device) for item in value)
-    return value.to(device) if isinstance(value, Tensor) else value
+    """``value`` with its tensors on ``device``. Mappings other than dicts, such as configurations, pass as they are."""
+    return mapped(
+        lambda x: x.to(device) if isinstance(x, Tensor | PackedSequence) else x,
+        value,
+        lambda x: isinstance(x, PackedSequence) or not isinstance(x, tuple | list | dict),
+    )
 
 
 class DataParallel(Module):

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections import namedtuple
 from typing import Any
 
 from ..._core.tensor import Tensor
 from .._export import export, function
 from .._random import normal
+from .._return_types import result_type
 from . import functions, norms, solvers, spectra
 from .common import adjoint, check_factorable, check_info, check_matrices, diagonal_of, identity
 
-Svd = namedtuple("Svd", "U S V")
-Geqrf = namedtuple("Geqrf", "a tau")
-TriangularSolve = namedtuple("TriangularSolve", "solution cloned_coefficient")
+Svd: Any = result_type("svd", "U", "S", "V")
+Geqrf: Any = result_type("geqrf", "a", "tau")
+TriangularSolve: Any = result_type("triangular_solve", "solution", "cloned_coefficient")
 
 
 @export()

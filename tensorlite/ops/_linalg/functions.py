@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections import namedtuple
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,12 +18,13 @@ from ...backends._kernels.elementwise import conj
 from .._checks import check_same_dtype
 from .._einsum import contracted, unnamed
 from .._joining import cat, stack
+from .._return_types import result_type
 from .common import adjoint, check_factorable, check_matrices, factorisation, identity
 from .solvers import are_vectors, inv, inv_ex
 from .spectra import eigvalsh, svd, svdvals
 
-Slogdet = namedtuple("Slogdet", "sign logabsdet")
-Lstsq = namedtuple("Lstsq", "solution residuals rank singular_values")
+Slogdet: Any = result_type("linalg_slogdet", "sign", "logabsdet")
+Lstsq: Any = result_type("linalg_lstsq", "solution", "residuals", "rank", "singular_values")
 
 
 def _det_gradient(grad: Tensor, a: Tensor, result: Tensor) -> Tensor:

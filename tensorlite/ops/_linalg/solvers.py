@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import namedtuple
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,16 +15,17 @@ from ...backends._kernels.elementwise import conj
 from .._checks import check_same_dtype
 from .._export import no_gradient
 from .._joining import cat
+from .._return_types import result_type
 from .common import adjoint, check_factorable, check_info, check_matrices, hermitian_from_lower, identity
 
-SolveEx = namedtuple("SolveEx", "result info")
-InvEx = namedtuple("InvEx", "inverse info")
-CholeskyEx = namedtuple("CholeskyEx", "L info")
-LuFactor = namedtuple("LuFactor", "LU pivots")
-LuFactorEx = namedtuple("LuFactorEx", "LU pivots info")
-Lu = namedtuple("Lu", "P L U")
-LdlFactor = namedtuple("LdlFactor", "LD pivots")
-LdlFactorEx = namedtuple("LdlFactorEx", "LD pivots info")
+SolveEx: Any = result_type("linalg_solve_ex", "result", "info")
+InvEx: Any = result_type("linalg_inv_ex", "inverse", "info")
+CholeskyEx: Any = result_type("linalg_cholesky_ex", "L", "info")
+LuFactor: Any = result_type("linalg_lu_factor", "LU", "pivots")
+LuFactorEx: Any = result_type("linalg_lu_factor_ex", "LU", "pivots", "info")
+Lu: Any = result_type("linalg_lu", "P", "L", "U")
+LdlFactor: Any = result_type("linalg_ldl_factor", "LD", "pivots")
+LdlFactorEx: Any = result_type("linalg_ldl_factor_ex", "LD", "pivots", "info")
 
 SINGULAR = "the input matrix is singular: diagonal element {} of its triangular factor is zero"
 

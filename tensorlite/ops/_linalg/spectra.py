@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import namedtuple
 from typing import Any
 
 from ... import _dtypes
@@ -13,12 +12,14 @@ from ...backends._kernels import linalg as kernels
 from .._checks import check_same_dtype
 from .._export import no_gradient
 from .._joining import cat
+from .._return_types import result_type
 from .common import adjoint, check_factorable, diagonal_of, factorisation, hermitian_from_lower, identity
 from .solvers import solve_ex, solve_triangular
 
-Qr = namedtuple("Qr", "Q R")
-Svd = namedtuple("Svd", "U S Vh")
-Eigen = namedtuple("Eigen", "eigenvalues eigenvectors")
+Qr: Any = result_type("linalg_qr", "Q", "R")
+Svd: Any = result_type("linalg_svd", "U", "S", "Vh")
+Eig: Any = result_type("linalg_eig", "eigenvalues", "eigenvectors")
+Eigh: Any = result_type("linalg_eigh", *Eig._fields)
 
 
 def _is_tracked(A: Tensor) -> bool:
@@ -157,9 +158,9 @@ def _lower_holds_values(op: str, A: Tensor, UPLO: str) -> Tensor:
     return A if UPLO in "Ll" else adjoint(A)
 
 
-def eigh(A: Tensor, UPLO: str = "L") -> Eigen:
+def eigh(A: Tensor, UPLO: str = "L") -> Eigh:
     """Return the ascending eigenvalues of a Hermitian matrix and their vectors, from its lower or upper triangle."""
-    return Eigen(*_eigh(_lower_holds_values("eigh", A, UPLO)))
+    return Eigh(*_eigh(_lower_holds_values("eigh", A, UPLO)))
 
 
 def eigvalsh(A: Tensor, UPLO: str = "L") -> Tensor:
@@ -168,10 +169,10 @@ def eigvalsh(A: Tensor, UPLO: str = "L") -> Tensor:
     return _eigh(A)[0] if _is_tracked(A) else _eigvalsh(A)
 
 
-def eig(A: Tensor) -> Eigen:
+def eig(A: Tensor) -> Eig:
     """Return the complex eigenvalues of a square matrix, in no set order, and their unit vectors."""
     check_factorable("eig", A, square=True)
-    return Eigen(*_eig(A))
+    return Eig(*_eig(A))
 
 
 def eigvals(A: Tensor) -> Tensor:

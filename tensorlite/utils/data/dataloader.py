@@ -10,8 +10,8 @@ from typing import Any, Generic, TypeVar
 
 from ..._api import randint
 from ..._core.generator import Generator
+from ..._core.nested import mapped
 from ...backends import _cupy
-from .._nested import mapped
 from ._utils.collate import default_collate, default_convert
 from ._workers import Exhausted, Failure, Workers, get_worker_info
 from .dataset import Dataset, IterableDataset, _fetch, _rows

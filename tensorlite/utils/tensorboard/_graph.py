@@ -8,11 +8,11 @@ from typing import Any
 from tensorboardX.proto.graph_pb2 import GraphDef
 
 from ..._core.modes import no_grad
+from ..._core.nested import tensors_in
 from ..._core.tensor import Tensor
 from ..._dispatch import intercept
 from ...nn import Module
 from .._following import following
-from .._nested import tensors_in
 
 
 def traced(model: Module, args: tuple[Any, ...]) -> Any:

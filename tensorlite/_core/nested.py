@@ -8,7 +8,7 @@ from collections import UserDict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from .._core.tensor import Tensor
+from .tensor import Tensor
 
 
 def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
@@ -30,13 +30,13 @@ def tensors_in(value: Any) -> list[Tensor]:
     return [x for item in items for x in tensors_in(item)]
 
 
-def mapped(function: Callable[[Any], Any], value: Any) -> Any:
+def mapped(function: Callable[[Any], Any], value: Any, is_leaf: Callable[[Any], bool] | None = None) -> Any:
     """The same nesting, with ``function`` applied to each leaf in the order of ``leaves``."""
+    if not isinstance(value, tuple | list | Mapping) or (is_leaf is not None and is_leaf(value)):
+        return function(value)
     if isinstance(value, Mapping):
         result: Any = copy.copy(value) if isinstance(value, dict | UserDict) else {}
-        result.update({key: mapped(function, item) for key, item in value.items()})
+        result.update({key: mapped(function, item, is_leaf) for key, item in value.items()})
         return result
-    if isinstance(value, tuple | list):
-        items = [mapped(function, item) for item in value]
-        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
-    return function(value)
+    items = [mapped(function, item, is_leaf) for item in value]
+    return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
