@@ -318,10 +318,14 @@ def test_deviations_near_the_ends_of_float32(scale):
     assert tl.tensor(values).var(1).dtype is tl.tensor(values).std(1).dtype is tl.float32
 
 
+@pytest.mark.parametrize("factor", [1.0001, 0.9999])
+def test_a_long_product_of_like_factors(factor):
+    np.testing.assert_allclose(tl.full((100_000,), factor).prod(), float(np.float32(factor)) ** 100_000, 1e-7)
+
+
 @pytest.mark.parametrize(
     "program",
     [
-        lambda T: T.full((100_000,), 1.0001).prod(),
         lambda T: T.full((2, 3000), 0.9999).prod(1, keepdim=True),
         lambda T: T.addmm(T.full((1, 1), -6e4).half(), *[T.full((1, 1), 300.0).half()] * 2),
         lambda T: T.addmm(T.full((1,), -6e4).half(), *[T.full((1, 1), 300.0).half()] * 2),
