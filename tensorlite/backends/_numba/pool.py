@@ -1,4 +1,7 @@
-"""The one thread pool. A kernel is a numbered list of items, which the caller and the workers claim in turn.
+"""The one thread pool. A kernel is a numbered list of items, which the caller and the workers claim one by one.
+
+Each thread starts with its own stretch of the list and then helps with the others. So from one op to the next, a part
+of a tensor mostly stays with the core that has it in cache.
 
 The caller never waits for a worker to wake, only for items that have been claimed. A second caller that finds the
 pool taken does its own items alone. The whole exchange is in compiled code, so Ctrl-C cannot leave it half done.
@@ -24,7 +27,8 @@ from .target import IS_X86
 from .threads import COMPILING, get_num_threads
 
 # Places in the shared block. The counters that threads fight over have a cache line each.
-_TAKEN, _CODE, _ARGUMENTS, _ITEMS, _CLOSED, _UNCLAIMED, _DONE, _SIZE = 0, 1, 2, 3, 4, 16, 32, 48
+_TAKEN, _CODE, _ARGUMENTS, _ITEMS, _CLOSED, _DONE, _UNCLAIMED, _LINE = 0, 1, 2, 3, 4, 16, 32, 16
+_MOST_STRETCHES = 16  # each has a counter that the caller sets and idle workers poll; further threads share them
 _PATIENCE = 1 << 14  # idle polls before a worker sleeps: about half a millisecond, which spans the gaps between ops
 
 _YIELD = ctypes.windll.kernel32.SwitchToThread if os.name == "nt" else ctypes.CDLL(None).sched_yield  # type: ignore[attr-defined]
@@ -109,54 +113,72 @@ def scratch(size: int, dtype: Any) -> tuple[np.ndarray, np.ndarray, int, int]:
 
 
 @inline
-def _claim_and_run(shared: Int64s) -> bool:
-    unclaimed = _read(shared, _UNCLAIMED)
-    if unclaimed and _swap(shared, _UNCLAIMED, unclaimed, unclaimed - 1):
-        # The kernel cannot end while this item is open, so only now is it safe to read what it is.
-        _invoke(_read(shared, _CODE), _read(shared, _ITEMS) - unclaimed, _read(shared, _ARGUMENTS))
-        _add(shared, _DONE, 1)
-    return unclaimed > 0
+def _start(stretch: int, stretches: int, items: int) -> int:
+    return (stretch * items + stretches - 1) // stretches
+
+
+@inline
+def _claim_and_run(shared: Int64s, own: int, stretches: int) -> int:
+    """Run items until none is unclaimed, and return how many."""
+    done = 0
+    for turn in range(own, own + stretches):
+        stretch = turn - stretches * (turn >= stretches)
+        while True:
+            unclaimed = _read(shared, _UNCLAIMED + stretch * _LINE)
+            if not unclaimed:
+                break
+            if _swap(shared, _UNCLAIMED + stretch * _LINE, unclaimed, unclaimed - 1):
+                # The kernel cannot end while this item is open, so only now is it safe to read what it is.
+                end = _start(stretch + 1, stretches, _read(shared, _ITEMS))
+                _invoke(_read(shared, _CODE), end - unclaimed, _read(shared, _ARGUMENTS))
+                done += 1
+    if done:
+        _add(shared, _DONE, done)
+    return done
 
 
 @Compiled
-def _launch(items: int, shared: Int64s, code: int, arguments: int, give_way: int) -> None:
+def _launch(items: int, shared: Int64s, stretches: int, code: int, arguments: int, give_way: int) -> None:
     if items == 1 or not _swap(shared, _TAKEN, 0, 1):
         for item in range(items):
             _invoke(code, item, arguments)
         return
     shared[_CODE], shared[_ARGUMENTS], shared[_ITEMS], shared[_DONE] = code, arguments, items, 0
-    _add(shared, _UNCLAIMED, items)
+    for stretch in range(stretches - 1, -1, -1):  # the caller's last, or an early worker would start on that
+        count = _start(stretch + 1, stretches, items) - _start(stretch, stretches, items)
+        _add(shared, _UNCLAIMED + stretch * _LINE, count)
+    _claim_and_run(shared, 0, stretches)
     polls = 0
     while _read(shared, _DONE) < items:
-        if not _claim_and_run(shared):
-            polls += 1
-            _wait(polls, give_way)
+        polls += 1
+        _wait(polls, give_way)
     _add(shared, _TAKEN, -1)
 
 
 @Compiled
-def _serve(patience: int, shared: Int64s, give_way: int) -> None:
+def _serve(own: int, shared: Int64s, stretches: int, give_way: int) -> None:
     polls = 0
-    while polls < patience and not _read(shared, _CLOSED):
-        polls = 0 if _claim_and_run(shared) else polls + 1
+    while polls < _PATIENCE and not _read(shared, _CLOSED):
+        polls = 0 if _claim_and_run(shared, own, stretches) else polls + 1
         _wait(polls, give_way)
 
 
 class _Pool:
     def __init__(self, size: int) -> None:
-        self.size = size
-        self.shared = np.zeros(_SIZE, np.int64)
+        self.size, self.stretches = size, min(size, _MOST_STRETCHES)
+        self.shared = np.zeros(_UNCLAIMED + self.stretches * _LINE, np.int64)
         self.launch, self.serve = _Entry(_launch.address(8)), _Entry(_serve.address(8))
         self.alarms = [threading.Lock() for _ in range(size - 1)]  # a worker sleeps until its lock is released
         self.workers = [
-            threading.Thread(target=self.work, args=[each], name="tensorlite", daemon=True) for each in self.alarms
+            threading.Thread(target=self.work, args=each, name="tensorlite", daemon=True)
+            for each in enumerate(self.alarms, 1)
         ]
         for worker in self.workers:
             worker.start()
 
-    def work(self, alarm: threading.Lock) -> None:
+    def work(self, number: int, alarm: threading.Lock) -> None:
         while alarm.acquire() and not self.shared[_CLOSED]:
-            self.serve(_PATIENCE, _serve.pack(self.shared, _YIELD_AT))
+            self.serve(number % self.stretches, _serve.pack(self.shared, self.stretches, _YIELD_AT))
 
     def wake(self) -> None:
         for alarm in self.alarms:
@@ -206,4 +228,5 @@ class parallel(Compiled):
         code, pool, block = self.address(args[0].itemsize), _current(), self.pack(*args)
         if items > 1:
             pool.wake()
-        pool.launch(int(items), _launch.layout.pack(id(pool.shared) + DATA_AT, code, id(block) + _BYTES_AT, _YIELD_AT))
+        job = _launch.layout.pack(id(pool.shared) + DATA_AT, pool.stretches, code, id(block) + _BYTES_AT, _YIELD_AT)
+        pool.launch(int(items), job)
