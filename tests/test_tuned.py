@@ -10,6 +10,7 @@ import torch
 from reference import assert_same, output_of, python
 
 import tensorlite as tl
+from tensorlite.backends import _kernels
 from tensorlite.backends._numba import buffers, threads
 
 
@@ -77,6 +78,13 @@ CASES = {
         lambda T, F, q, k, v: F.scaled_dot_product_attention(q, k, v, T.arange(300) % 7 < T.arange(41)[:, None] % 5),
         [(2, 41, 67), (1, 300, 67), (2, 300, 5)],
     ),
+    "joined": (lambda T, F, a, b: T.cat([a.mT.contiguous().mT, b, a[:, :0]], 1), [(5, 67, 131), (5, 30, 131)]),
+    "joined images": (
+        lambda T, F, x, w: F.avg_pool2d(T.cat([F.conv2d(x, w), x, F.conv2d(x, w)[:, 3:]], 1), 2),
+        [(3, 21, 19, 23), (17, 21, 1, 1)],
+    ),
+    "padded": (lambda T, F, x, w: F.conv3d(x, w, None, (1, 2, 1), (2, 0, 3)), [(3, 7, 9, 13, 11), (19, 7, 2, 3, 4)]),
+    "a long sum": (lambda T, F, a, b: a.mT @ b / 100, [(9001, 13), (9001, 21)]),
     "lstm": recurrent("LSTM", bidirectional=True),
     "gru": recurrent("GRU", bidirectional=True),
     "rnn": recurrent("RNN", nonlinearity="relu", bias=False),
@@ -89,6 +97,13 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_kernels_at_size(name):
     assert_same(*(results(T, *CASES[name]) for T in (tl, torch)))
+
+
+@pytest.mark.parametrize("bound", [1, 2, 2048, 10**6, 2**33 - 1, 2**40])
+def test_many_indices_are_sorted_stably(bound):
+    keys = np.random.default_rng(0).integers(bound, size=40_001)[::-2]
+    order = _kernels.sort_keys(tl.get_backend(), keys, bound=bound)
+    np.testing.assert_array_equal(order, keys.argsort(kind="stable"))
 
 
 def test_attention_drops_the_same_weights_on_every_backend():

@@ -23,10 +23,21 @@ from ._views import along
 
 @Primitive.define(promotes=True, widens="")
 def _cat(backend: Backend, *arrays: Array, dim: int) -> Array:
-    return backend.xp.concat(arrays, axis=dim)
+    return _kernels.concat(backend, arrays, dim)
 
 
-_cat.gradient(lambda grad, shapes, dim: grad.split([shape[dim] for shape in shapes], dim))
+@Primitive.define("slice", widens="")
+def _copy_of_part(backend: Backend, x: Array, *, dim: int, start: int, stop: int) -> Array:
+    return _kernels.clone(backend, x[(slice(None),) * dim + (slice(start, stop),)])
+
+
+@_cat.gradient
+def _cat_grad(grad: Tensor, shapes: list[Shape], dim: int) -> Sequence[Tensor]:
+    sizes = [shape[dim] for shape in shapes]
+    if grad._array is not None or not grad._backend._strided or LOCAL.state.recording or LOCAL.state.interceptors:
+        return grad.split(sizes, dim)
+    # A view would make the gradient leave its private layout, which the next kernel wants back.
+    return [_copy_of_part(grad, dim=dim, start=stop - size, stop=stop) for size, stop in zip(sizes, accumulate(sizes))]
 
 
 def as_sequence(tensors: tuple[Any, ...]) -> Sequence[Tensor]:

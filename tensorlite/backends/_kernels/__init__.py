@@ -23,7 +23,21 @@ from .elementwise import (
 from .fourier import fft
 from .indexing import gather, index_bounds, replace_strided, scatter
 from .losses import label_spread, label_total
-from .memory import assign, cast, clone, copy, empty, from_host, full, make_complex, scalar, to_host, transfer, zeros
+from .memory import (
+    assign,
+    cast,
+    clone,
+    concat,
+    copy,
+    empty,
+    from_host,
+    full,
+    make_complex,
+    scalar,
+    to_host,
+    transfer,
+    zeros,
+)
 from .norm import (
     batch_moments,
     batch_norm,

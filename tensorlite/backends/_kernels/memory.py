@@ -97,6 +97,11 @@ def copy(backend: Backend, x: Array, order: Order | None = None) -> Array:
     return copy(backend, x.transpose(order)).transpose(inverse(order))
 
 
+@kernel
+def concat(backend: Backend, arrays: tuple[Array, ...], dim: int) -> Array:
+    return backend.xp.concat(arrays, axis=dim)
+
+
 def reshape(backend: Backend, x: Array, shape: Shape) -> Array:
     """Where the dimensions change and ``x`` is not row-major, ``copy`` is quicker than the namespace's own."""
     moves = backend._strided and len(shape) != x.ndim and not x.flags.c_contiguous

@@ -135,6 +135,18 @@ def _sampled_product(backend: Backend, a: Array, b: Array, rows: Array, columns:
     return _compiled("sparse", "sampled_product")(a, b, rows, columns) if worthwhile else NotImplemented
 
 
+@NUMBA.kernel("sort_keys")
+def _sort_keys(backend: Backend, keys: Array, *, bound: int) -> Any:
+    worthwhile = len(keys) >= _LEAST_ELEMENTS and keys.dtype == np.int64
+    return _compiled("sorting", "sort_keys")(keys, bound) if worthwhile else NotImplemented
+
+
+@NUMBA.kernel("concat")
+def _concat(backend: Backend, arrays: tuple[Array, ...], dim: int) -> Any:
+    worthwhile = sum(x.size for x in arrays) >= len(arrays) * _LEAST_ELEMENTS and arrays[0].dtype in _FLOATS
+    return _compiled("copying", "concat")(arrays, dim) if worthwhile else NotImplemented
+
+
 def _picks_many_rows(x: Array, index: tuple[Array, ...]) -> bool:
     plain = len(index) == 1 and x.itemsize in (4, 8) and x.flags.c_contiguous  # it moves bits, of whatever type
     return plain and index[0].dtype == np.int64 and index[0].size * math.prod(x.shape[1:]) >= _LEAST_ELEMENTS

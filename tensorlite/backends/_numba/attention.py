@@ -10,11 +10,11 @@ import numpy as np
 from ..._shapes import memory_order
 from .._backend import Array
 from .._kernels.attention import Scoring
-from .compiler import Floats, Int64s
-from .copying import blocks, dense, empty_in, items_for, offsets, steps
+from .compiler import Floats, Int64s, Scratch
+from .copying import blocks, clear, dense, empty_in, items_for, offsets, steps
 from .dropout import dropout_arguments, dropped
 from .frontend import inline
-from .pool import claim, parallel, release, scratch
+from .pool import parallel
 from .rows import padded
 from .simd import advanced, fma, given, lane_max, lane_numbers, lane_sum, lanes, load, store, to_double, where, zeros
 from .threads import get_num_threads
@@ -50,21 +50,29 @@ def _weights(row: Floats, mask: Floats, masked: bool, scale: float, visible: int
         store(row, at, lanes(row), load(row, at, lanes(row)) * factor if at < visible else zeros(row))
 
 
+@inline
+def _all_finite(x: Floats, starts: Int64s, rows: int, columns: int) -> bool:
+    faults = zeros(x)
+    for row in range(rows):
+        for at in range(0, columns, lanes(x)):
+            faults = fma(load(x, starts[row] + at, columns - at), 0, faults)
+    return lane_sum(faults) == 0
+
+
 @parallel
 def _attend(
     item: int,
     out: Floats, out_at: Int64s, q: Floats, q_at: Int64s, k: Floats, k_at: Int64s, v: Floats, v_at: Int64s,
     mask: Floats, mask_at: Int64s, grad: Floats, grad_at: Int64s, k_grad: Floats, k_grad_at: Int64s, v_grad: Floats,
-    v_grad_at: Int64s, rooms: Floats, taken: Int64s, slots: int, room_size: int, unit: Int64s, panel_depth: Int64s,
+    v_grad_at: Int64s, finite: Int64s, unit: Int64s, panel_depth: Int64s,
     score_rows: Int64s, queries: int, keys: int, width: int, v_width: int, share: int, piece: int, scale: float,
-    causal: int, salts: Int64s, threshold: int, boost: float,
+    causal: int, salts: Int64s, threshold: int, boost: float, k_turned: Scratch,
 ) -> None:  # fmt: skip
     """An item is a ``share`` of one matrix's queries. Given ``grad``, this is backward, and ``out`` is for ``q``."""
     number, first = item // blocks(queries, share), item % blocks(queries, share) * share
-    slot, panel, last = claim(taken, slots), panel_width(q), min(first + share, queries)
+    panel, last = panel_width(q), min(first + share, queries)
     out, q, k = _matrix(out, out_at, queries, number), _matrix(q, q_at, queries, number), _matrix(k, k_at, keys, number)
     v, needed = _matrix(v, v_at, keys, number), min(last, keys) if causal else keys
-    k_turned = advanced(rooms, slot * room_size)
     mixed, v_turned, scores = advanced(k_turned, piece), advanced(k_turned, 2 * piece), advanced(k_turned, 3 * piece)
     slopes, backward = advanced(scores, _BLOCK * score_rows[1]), given(grad)
     pack_transposed(k_turned, k, k_at[1] - k_at[0], width, needed)
@@ -73,26 +81,18 @@ def _attend(
         grad = _matrix(grad, grad_at, queries, number)
         k_grad, v_grad = _matrix(k_grad, k_grad_at, keys, number), _matrix(v_grad, v_grad_at, keys, number)
         pack_transposed(v_turned, v, v_at[1] - v_at[0], v_width, needed)
+        for key in range(keys):
+            clear(k_grad, k_grad_at[key], width)
+            clear(v_grad, v_grad_at[key], v_width)
     for top in range(first, last, _BLOCK):
         rows, q_rows = min(_BLOCK, last - top), advanced(q_at, top)
         seen = min(top + rows, keys) if causal else keys
         multiply(scores, score_rows, q, q_rows, unit, k_turned, panel_depth, panel * width, q, SET, rows, width, seen)
         if backward:
             multiply(
-                slopes,
-                score_rows,
-                grad,
-                advanced(grad_at, top),
-                unit,
-                v_turned,
-                panel_depth,
-                panel * v_width,
-                q,
-                SET,
-                rows,
-                v_width,
-                seen,
-            )
+                slopes, score_rows, grad, advanced(grad_at, top), unit, v_turned, panel_depth, panel * v_width, q, SET,
+                rows, v_width, seen,
+            )  # fmt: skip
         for i in range(rows):
             row, slope, start = (
                 advanced(scores, score_rows[i]),
@@ -119,39 +119,14 @@ def _attend(
                         row, at, lanes(q), dropped(weights, lane_numbers(sums) + (start + at), salts, threshold, boost)
                     )
         left, columns = (slopes, width) if backward else (scores, v_width)
-        multiply(
-            out,
-            advanced(out_at, top),
-            left,
-            score_rows,
-            unit,
-            mixed,
-            panel_depth,
-            panel * needed,
-            q,
-            SET,
-            rows,
-            seen,
-            columns,
-        )
+        out_rows = advanced(out_at, top)
+        multiply(out, out_rows, left, score_rows, unit, mixed, panel_depth, panel * needed, q, SET, rows, seen, columns)
+        if causal and not _all_finite(out, out_rows, rows, columns):
+            finite[0] = 0
         if backward:
-            multiply(
-                v_grad,
-                v_grad_at,
-                scores,
-                unit,
-                score_rows,
-                grad,
-                advanced(grad_at, top),
-                panel,
-                q,
-                ADD,
-                seen,
-                rows,
-                v_width,
-            )
+            grad_rows = advanced(grad_at, top)
+            multiply(v_grad, v_grad_at, scores, unit, score_rows, grad, grad_rows, panel, q, ADD, seen, rows, v_width)
             multiply(k_grad, k_grad_at, slopes, unit, score_rows, q, q_rows, panel, q, ADD, seen, rows, width)
-    release(taken, slot)
 
 
 def _stack(x: Array) -> tuple[Array, Array]:
@@ -166,7 +141,8 @@ def _like(x: Array, width: int) -> Array:
     return empty_in((*order, x.ndim - 1), (*x.shape[:-1], width), x.dtype)
 
 
-def _run(out: Array, q: Array, k: Array, v: Array, mask: Array | None, grads: list[Array], how: Scoring) -> None:
+def _run(out: Array, q: Array, k: Array, v: Array, mask: Array | None, grads: list[Array], how: Scoring) -> bool:
+    """Returns False for a causal result that is not finite: how far a NaN spreads would depend on the blocks."""
     (queries, width), (keys, v_width), count = q.shape[-2:], v.shape[-2:], math.prod(q.shape[:-2])
     stacks = [_stack(x) for x in (out, q, k, v)]
     if mask is not None:
@@ -183,22 +159,21 @@ def _run(out: Array, q: Array, k: Array, v: Array, mask: Array | None, grads: li
     pitch, longest = long + panel, max(long, wide, _BLOCK)  # a pitch that is no power of two spreads over the cache
     # Backward adds into the keys' and values' gradients, so there one item has all the queries.
     share = queries if grads else _BLOCK * items_for(queries, _BLOCK * items_for(8 * get_num_threads(), count))
+    finite = np.ones(1, np.int64)
     _attend(
-        count * items_for(queries, share), *[part for stack in stacks for part in stack],
-        *scratch(3 * long * wide + 2 * _BLOCK * pitch, q.dtype), offsets((longest,), (1,)),
-        offsets((longest,), (panel,)), offsets((_BLOCK,), (pitch,)), queries, keys, width, v_width, share, long * wide,
-        how.scale, how.causal, *dropout_arguments(how.p, how.key),
+        count * items_for(queries, share), *[part for stack in stacks for part in stack], finite,
+        offsets((longest,), (1,)), offsets((longest,), (panel,)), offsets((_BLOCK,), (pitch,)), queries, keys, width,
+        v_width, share, long * wide, how.scale, how.causal, *dropout_arguments(how.p, how.key),
+        scratch=3 * long * wide + 2 * _BLOCK * pitch,
     )  # fmt: skip
+    return bool(finite[0])
 
 
 def attention(q: Array, k: Array, v: Array, mask: Array | None, *, how: Scoring) -> Any:
-    """Both kernels decline a causal result that is not finite: how far a NaN spreads would depend on the blocks."""
-    _run(out := _like(q, v.shape[-1]), q, k, v, mask, [], how)
-    return out if not how.causal or np.isfinite(out).all() else NotImplemented
+    out = _like(q, v.shape[-1])
+    return out if _run(out, q, k, v, mask, [], how) else NotImplemented
 
 
 def attention_grad(grad: Array, q: Array, k: Array, v: Array, mask: Array | None, *, how: Scoring) -> Any:
     q_grad, k_grad, v_grad = (_like(x, x.shape[-1]) for x in (q, k, v))
-    k_grad[...] = v_grad[...] = 0
-    _run(q_grad, q, k, v, mask, [grad, k_grad, v_grad], how)
-    return (q_grad, k_grad, v_grad) if not how.causal or np.isfinite(q_grad).all() else NotImplemented
+    return (q_grad, k_grad, v_grad) if _run(q_grad, q, k, v, mask, [grad, k_grad, v_grad], how) else NotImplemented

@@ -32,6 +32,7 @@ Floats = Any  # float32 or float64, the same for all in one call
 Doubles = Any
 Int64s = Any
 Bools = Any
+Scratch = Any  # floats that belong to the running thread. It comes last, and the pool supplies it
 
 DEFINED: list[Compiled] = []
 _C_LIBRARY = {"memcpy", "memmove", "memset"}
@@ -87,6 +88,8 @@ class Compiled:
     def __init__(self, body: Callable[..., None]) -> None:
         self.body, self.name = body, f"{body.__module__.rpartition('.')[2]}.{body.__name__.strip('_')}"
         self.kinds = [each.annotation for each in inspect.signature(body).parameters.values()][1:]
+        self.takes_scratch = self.kinds[-1] == "Scratch"
+        del self.kinds[len(self.kinds) - self.takes_scratch :]
         self.layout = struct.Struct("".join("d" if kind == "float" else "q" for kind in self.kinds))
         self.arrays = [position for position, kind in enumerate(self.kinds) if kind not in ("int", "float")]
         self.addresses: dict[int, int] = {}
@@ -104,7 +107,7 @@ class Compiled:
         return self.layout.pack(*slots)
 
     def address(self, itemsize: int) -> int:
-        """Where the code for ``void(int64 number, void *block)`` is, with floats of ``itemsize`` bytes."""
+        """Where the code for ``void(int64 number, void *block, void *scratch)`` is, for floats of this size."""
         if itemsize not in self.addresses:
             with COMPILING:
                 if itemsize not in self.addresses:
@@ -129,10 +132,14 @@ class Compiled:
         kinds = {"int": types.int64, "float": types.float64} | {name: types.CPointer(t) for name, t in elements.items()}
         body, unpack = inline(self.body), _unpacker([kinds[kind] for kind in self.kinds])
 
-        def entry(number: int, block: Any) -> None:
+        def entry(number: int, block: Any, scratch: Scratch) -> None:
             body(number, *unpack(block))
 
-        code, name = translate(entry, types.int64, types.CPointer(types.int64))
+        def entry_with_scratch(number: int, block: Any, scratch: Scratch) -> None:
+            body(number, *(unpack(block) + (scratch,)))  # noqa: RUF005
+
+        chosen = entry_with_scratch if self.takes_scratch else entry
+        code, name = translate(chosen, types.int64, types.CPointer(types.int64), kinds["Floats"])
         module = llvm.parse_assembly(code)
         module.triple, module.data_layout = _machine().triple, str(_machine().target_data)
         for value in (*module.functions, *module.global_variables):

@@ -5,58 +5,68 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import operator
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
-from ..._shapes import Shape, channels_last_order
+from ..._shapes import Shape, dense_strides
 from .._backend import Array
 from .._kernels import Window
 from . import buffers
-from .copying import channels_last, channels_second, copy_into, dense
+from .compiler import Floats, Int64s
+from .copying import ITEM, channels_last, channels_second, clear, dense, items_for, offsets
+from .pool import parallel
 from .products import contract
+from .simd import lanes, load, store
 
 
-@functools.lru_cache(256)
-def _frame(image: Shape, before: Shape, after: Shape) -> tuple[Shape, Any, list[Any]]:
-    """The size of a padded image, and the indices of its inside and of its borders."""
-    inside = [slice(start, start + size) for start, size in zip(before, image)]
-    borders = [
-        (*[slice(None)] * dim, border)
-        for dim, (part, end) in enumerate(zip(inside, after), 1)
-        for border, width in ((slice(part.start), part.start), (slice(part.stop, None), end))
-        if width
-    ]
-    return tuple(part.stop + end for part, end in zip(inside, after)), (slice(None), *inside), borders
+@parallel
+def _pad(item: int, out: Floats, x: Floats, starts: Int64s, rows: int, length: int, block: int, size: int) -> None:
+    """Put each row of ``x`` at its start in ``out``, and zeros between them."""
+    for row in range(item * block, min((item + 1) * block, rows)):
+        start, stop = starts[row], starts[row] + length
+        clear(out, 0, 0 if row else start)
+        for at in range(0, length, lanes(x)):
+            store(out, start + at, length - at, load(x, row * length + at, length - at))
+        clear(out, stop, (starts[row + 1] if row + 1 < rows else size) - stop)
+
+
+@functools.lru_cache(64)
+def _frame(shape: Shape, before: Shape, after: Shape) -> tuple[Shape, Array]:
+    """The shape of a padded channels-last batch, and where in it each row of the images starts."""
+    padded = (shape[0], *map(sum, zip(before, shape[1:-1], after)), shape[-1])
+    moves = dense_strides(padded)
+    return padded, offsets(shape[:-2], moves[:-2]) + sum(map(operator.mul, before, moves[1:]))
 
 
 def _padded(x: Array, before: Shape, after: Shape) -> Array:
     """A row-major (batch, *image, channels) with zeros round the image."""
-    image, inside, borders = _frame(x.shape[2:], before, after)
-    if not borders:
-        return channels_last(x)
-    padded = buffers.empty((len(x), *image, x.shape[1]), x.dtype)
-    for border in borders:
-        padded[border] = 0
-    copy_into(padded[inside], x.transpose(channels_last_order(x.ndim)))
+    x = channels_last(x)
+    if not any(before + after):
+        return x
+    (shape, starts), length = _frame(x.shape, before, after), x.shape[-2] * x.shape[-1]
+    if not x.size:
+        return buffers.zeros(shape, x.dtype)
+    padded, block = buffers.empty(shape, x.dtype), items_for(ITEM, length)
+    _pad(items_for(len(starts), block), padded, x, starts, len(starts), length, block, padded.size)
     return padded
 
 
-def _windows(x: Array, groups: int, positions: Shape, stride: Shape, size: Shape, dilation: Shape) -> Array:
-    """A view of a channels-last ``x`` as (group, batch, *position, *tap, channel)."""
+def _windows(
+    x: Array, groups: int, positions: Shape, stride: Shape, size: Shape, dilation: Shape, corner: Shape = ()
+) -> Array:
+    """A view of a row-major, channels-last ``x`` as (group, batch, *position, *tap, channel), from ``corner`` on."""
     image, channels = x.strides[1:-1], x.shape[-1] // groups
-    moves = [step * each for factors in (stride, dilation) for step, each in zip(factors, image)]
+    moves = map(operator.mul, stride + dilation, image + image)
     strides = (channels * x.itemsize, x.strides[0], *moves, x.itemsize)
     shape = (groups, len(x), *positions, *size, channels)
-    if x.flags.c_contiguous and min(strides) >= 0:  # several times quicker
-        return np.ndarray(shape, x.dtype, x, 0, strides)
-    return as_strided(x, shape, strides)
+    return np.ndarray(shape, x.dtype, x, sum(map(operator.mul, corner, image)), strides)
 
 
 def _by_group(x: Array, groups: int) -> Array:
     """A view of (..., channels) as (group, ..., channel)."""
-    return x.reshape(*x.shape[:-1], groups, -1).transpose(-2, *range(x.ndim - 1), -1)
+    return x.reshape(*x.shape[:-1], groups, x.shape[-1] // groups).transpose(-2, *range(x.ndim - 1), -1)
 
 
 def _filters(weight: Array, groups: int) -> Array:
@@ -94,25 +104,39 @@ def conv_weight_grad_piece(x: Array, grad: Array, window: Window, groups: int) -
 
 def conv_input_grad_piece(grad: Array, weight: Array, image: Shape, window: Window, groups: int) -> Array:
     """Inputs that lie a whole stride apart meet the same taps, so each such phase is a convolution of stride 1."""
-    dims = list(zip(image, grad.shape[2:], window.reach(), window.stride, window.before))
-    before = tuple(max((reach - 1 - pad) // stride, 0) for _, _, reach, stride, pad in dims)
-    after = tuple(max((size - 1 + pad) // stride + 1 - outputs, 0) for size, outputs, _, stride, pad in dims)
+    before, after, phases = _phases(image, grad.shape[2:], window)
     padded, filters = _padded(grad, before, after), _filters(weight, groups).mT
     if max(window.stride) > 1:  # transposing once is faster than gathering for each phase
         filters = dense(filters)
     out = buffers.empty((len(grad), *image, weight.shape[1] * groups), grad.dtype)
-    for phase in itertools.product(*map(range, map(min, window.stride, image))):
-        target = out[:, *(slice(start, None, stride) for start, stride in zip(phase, window.stride))]
-        along = list(map(_taps_in_phase, phase, window.size, window.stride, window.dilation, window.before))
-        if not all(along):
+    by_group, ones = _by_group(out, groups), (1,) * len(image)
+    for inputs, taps, outputs, gaps in phases:
+        target = by_group[inputs]
+        if taps is None:
             target[...] = 0
             continue
-        taps, firsts, gaps = zip(*filter(None, along))
-        chosen = filters[:, *taps]
-        source = padded[:, *(slice(first + pad, None) for first, pad in zip(firsts, before))]
-        windows = _windows(source, groups, target.shape[1:-1], (1,) * len(image), chosen.shape[1:-2], gaps)
-        contract(_by_group(target, groups), windows, chosen, None, 1)
+        chosen = filters[taps]
+        windows = _windows(padded, groups, target.shape[2:-1], ones, chosen.shape[1:-2], gaps, outputs)
+        contract(target, windows, chosen, None, 1)
     return channels_second(out)
+
+
+@functools.lru_cache(256)
+def _phases(image: Shape, outputs: Shape, window: Window) -> tuple[Shape, Shape, list[tuple[Any, ...]]]:
+    """The padding that the gradient needs, and for each phase its inputs, its taps, their first output and its step."""
+    dims = list(zip(image, outputs, window.reach(), window.stride, window.before))
+    before = tuple(max((reach - 1 - pad) // stride, 0) for _, _, reach, stride, pad in dims)
+    after = tuple(max((size - 1 + pad) // stride + 1 - count, 0) for size, count, _, stride, pad in dims)
+    phases: list[tuple[Any, ...]] = []
+    for phase in itertools.product(*map(range, map(min, window.stride, image))):
+        inputs = (slice(None), slice(None), *(slice(start, None, step) for start, step in zip(phase, window.stride)))
+        along = list(map(_taps_in_phase, phase, window.size, window.stride, window.dilation, window.before))
+        if all(along):
+            taps, firsts, gaps = zip(*filter(None, along))
+            phases.append((inputs, (slice(None), *taps), tuple(map(operator.add, firsts, before)), gaps))
+        else:
+            phases.append((inputs, None, None, None))
+    return before, after, phases
 
 
 def _taps_in_phase(phase: int, size: int, stride: int, dilation: int, before: int) -> tuple[slice, int, int] | None:

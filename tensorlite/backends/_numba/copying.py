@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from ..._shapes import Order, Shape, channels_last_order, inverse, memory_order
+from ..._shapes import Order, Shape, channels_last_order, inverse, memory_order, with_size
 from .. import _host
 from .._backend import Array
 from . import buffers
 from .compiler import Floats, Int64s
 from .frontend import inline
 from .pool import parallel
-from .simd import advanced, lanes, load, store, transpose_tile
+from .simd import advanced, lanes, load, store, transpose_tile, zeros
 
 ITEM = 1 << 13  # elements in one item of a kernel that is bound by memory
 _TILE = 64  # the side of the block that one item transposes
@@ -176,6 +176,30 @@ def assign(target: Array, index: tuple[Any, ...], values: Array) -> Any:
     return target
 
 
+@inline
+def clear(x: Floats, start: int, count: int) -> None:
+    for at in range(0, count, lanes(x)):
+        store(x, start + at, count - at, zeros(x))
+
+
+@parallel
+def _add_parts(item: int, out: Floats, parts: Floats, count: int, size: int, block: int) -> None:
+    for at in range(item * block, min((item + 1) * block, size), 4 * lanes(out)):
+        total = zeros(out, 4)
+        for part in range(count):
+            total = total + load(parts, part * size + at, size - at, total)
+        store(out, at, size - at, total)
+
+
+def add_up(out: Array, parts: Array) -> Array:
+    """Set ``out`` to the sum of a row-major stack of arrays of its shape."""
+    if not out.flags.c_contiguous:
+        return np.add.reduce(parts, 0, out=out)
+    block = 64 * items_for(2 * ITEM, 64 * len(parts))
+    _add_parts(items_for(out.size, block), out, parts, len(parts), out.size, block)
+    return out
+
+
 def empty_in(order: Order, shape: Shape, dtype: Any) -> Array:
     return buffers.empty(tuple([shape[dim] for dim in order]), dtype).transpose(inverse(order))
 
@@ -189,6 +213,16 @@ def dense_order(x: Array) -> Order | None:
     """The order of the dimensions in memory, if the elements fill it with no gaps."""
     order = tuple(range(x.ndim)) if x.flags.c_contiguous else memory_order(x.strides)
     return order if x.transpose(order).flags.c_contiguous else None
+
+
+def concat(arrays: tuple[Array, ...], dim: int) -> Array:
+    """The result is laid out like the largest operand."""
+    largest, start = max(arrays, key=lambda x: x.size), 0
+    shape = with_size(largest.shape, dim, sum(x.shape[dim] for x in arrays))
+    out = empty_in(dense_order(largest) or tuple(range(largest.ndim)), shape, largest.dtype)
+    for x in arrays:
+        copy_into(out[(slice(None),) * dim + (slice(start, start := start + x.shape[dim]),)], x)
+    return out
 
 
 def channels_last(x: Array) -> Array:

@@ -27,14 +27,15 @@ from .target import IS_X86
 from .threads import COMPILING, get_num_threads
 
 # Places in the shared block. The counters that threads fight over have a cache line each.
-_TAKEN, _CODE, _ARGUMENTS, _ITEMS, _CLOSED, _DONE, _UNCLAIMED, _LINE = 0, 1, 2, 3, 4, 16, 32, 16
+_TAKEN, _CODE, _ARGUMENTS, _ITEMS, _SCRATCH, _SCRATCH_STEP, _CLOSED = range(7)
+_DONE, _UNCLAIMED, _LINE = 16, 32, 16
 _MOST_STRETCHES = 16  # each has a counter that the caller sets and idle workers poll; further threads share them
 _PATIENCE = 1 << 14  # idle polls before a worker sleeps: about half a millisecond, which spans the gaps between ops
 
 _YIELD = ctypes.windll.kernel32.SwitchToThread if os.name == "nt" else ctypes.CDLL(None).sched_yield  # type: ignore[attr-defined]
 _YIELD_AT = ctypes.cast(_YIELD, ctypes.c_void_p).value
 _BYTES_AT = bytes.__basicsize__ - 1  # where the contents of a bytes object start
-_Entry = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_char_p)  # calling one releases the GIL
+_Entry = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_char_p, ctypes.c_void_p)  # calling one releases the GIL
 
 
 def _slot(call: Call) -> Any:
@@ -79,48 +80,14 @@ def _wait(polls: int, give_way: int) -> None:
 
 
 @inline
-def claim(taken: Int64s, slots: int) -> int:
-    """The number of a scratch area that no other running item has. See ``scratch``."""
-    slot = 0
-    while not _swap(taken, slot, 0, 1):
-        slot = (slot + 1) % slots
-    return slot
-
-
-@inline
-def release(taken: Int64s, slot: int) -> None:
-    _add(taken, slot, -1)
-
-
-class _Kept(threading.local):
-    areas = taken = np.zeros(0, np.int64)
-
-
-_KEPT, _KEPT_BYTES = _Kept(), 1 << 21
-
-
-def scratch(size: int, dtype: Any) -> tuple[np.ndarray, np.ndarray, int, int]:
-    """An area for each thread, the arguments of ``claim``, and the step from one area to the next.
-
-    Areas of the usual sizes are always the same memory, which so stays in the cache of the core that uses it.
-    """
-    slots = get_num_threads()
-    if size * dtype.itemsize > _KEPT_BYTES:
-        return buffers.empty((slots, int(size)), dtype), np.zeros(slots, np.int64), slots, size
-    if len(_KEPT.taken) != slots:
-        _KEPT.areas, _KEPT.taken = buffers.aligned(slots * _KEPT_BYTES), np.zeros(slots, np.int64)
-    return _KEPT.areas, _KEPT.taken, slots, _KEPT_BYTES // dtype.itemsize
-
-
-@inline
 def _start(stretch: int, stretches: int, items: int) -> int:
     return (stretch * items + stretches - 1) // stretches
 
 
 @inline
-def _claim_and_run(shared: Int64s, own: int, stretches: int) -> int:
+def _claim_and_run(shared: Int64s, thread: int, stretches: int) -> int:
     """Run items until none is unclaimed, and return how many."""
-    done = 0
+    done, own = 0, thread % _MOST_STRETCHES
     for turn in range(own, own + stretches):
         stretch = turn - stretches * (turn >= stretches)
         while True:
@@ -130,7 +97,8 @@ def _claim_and_run(shared: Int64s, own: int, stretches: int) -> int:
             if _swap(shared, _UNCLAIMED + stretch * _LINE, unclaimed, unclaimed - 1):
                 # The kernel cannot end while this item is open, so only now is it safe to read what it is.
                 end = _start(stretch + 1, stretches, _read(shared, _ITEMS))
-                _invoke(_read(shared, _CODE), end - unclaimed, _read(shared, _ARGUMENTS))
+                scratch = _read(shared, _SCRATCH) + thread * _read(shared, _SCRATCH_STEP)
+                _invoke(_read(shared, _CODE), end - unclaimed, _read(shared, _ARGUMENTS), scratch)
                 done += 1
     if done:
         _add(shared, _DONE, done)
@@ -138,12 +106,15 @@ def _claim_and_run(shared: Int64s, own: int, stretches: int) -> int:
 
 
 @Compiled
-def _launch(items: int, shared: Int64s, stretches: int, code: int, arguments: int, give_way: int) -> None:
+def _launch(
+    items: int, shared: Int64s, stretches: int, code: int, arguments: int, scratch: int, step: int, give_way: int
+) -> None:
     if items == 1 or not _swap(shared, _TAKEN, 0, 1):
         for item in range(items):
-            _invoke(code, item, arguments)
+            _invoke(code, item, arguments, scratch)
         return
     shared[_CODE], shared[_ARGUMENTS], shared[_ITEMS], shared[_DONE] = code, arguments, items, 0
+    shared[_SCRATCH], shared[_SCRATCH_STEP] = scratch, step
     for stretch in range(stretches - 1, -1, -1):  # the caller's last, or an early worker would start on that
         count = _start(stretch + 1, stretches, items) - _start(stretch, stretches, items)
         _add(shared, _UNCLAIMED + stretch * _LINE, count)
@@ -156,10 +127,10 @@ def _launch(items: int, shared: Int64s, stretches: int, code: int, arguments: in
 
 
 @Compiled
-def _serve(own: int, shared: Int64s, stretches: int, give_way: int) -> None:
+def _serve(thread: int, shared: Int64s, stretches: int, give_way: int) -> None:
     polls = 0
     while polls < _PATIENCE and not _read(shared, _CLOSED):
-        polls = 0 if _claim_and_run(shared, own, stretches) else polls + 1
+        polls = 0 if _claim_and_run(shared, thread, stretches) else polls + 1
         _wait(polls, give_way)
 
 
@@ -178,7 +149,7 @@ class _Pool:
 
     def work(self, number: int, alarm: threading.Lock) -> None:
         while alarm.acquire() and not self.shared[_CLOSED]:
-            self.serve(number % self.stretches, _serve.pack(self.shared, self.stretches, _YIELD_AT))
+            self.serve(number, _serve.pack(self.shared, self.stretches, _YIELD_AT), None)
 
     def wake(self) -> None:
         for alarm in self.alarms:
@@ -217,16 +188,39 @@ def _current() -> _Pool:
         return _pools[0]
 
 
+class _Kept(threading.local):
+    """Scratch of the usual sizes is always the same memory, which so stays in the cache of the core that uses it."""
+
+    areas, address = np.zeros(0, np.uint8), 0
+
+
+_KEPT, _KEPT_BYTES = _Kept(), 1 << 21
+
+
+def _scratch(threads: int, size: int) -> tuple[np.ndarray, int, int]:
+    """Memory with ``size`` bytes for each thread, its address, and the step from one thread's part to the next."""
+    if size > _KEPT_BYTES:
+        areas = buffers.empty((threads, size), np.dtype(np.uint8))
+        return areas, areas.ctypes.data, size
+    if len(_KEPT.areas) != threads * _KEPT_BYTES:
+        areas = buffers.aligned(threads * _KEPT_BYTES)
+        _KEPT.areas, _KEPT.address = areas, areas.ctypes.data
+    return _KEPT.areas, _KEPT.address, _KEPT_BYTES
+
+
 class parallel(Compiled):
     """Decorates ``body(item, *arguments)``. Calling it with ``(items, *arguments)`` runs every item, on all threads.
 
     The first argument is an array of the float type to compile for. Items must not write the same memory, and how
-    a sum is cut into parts must not depend on the number of threads, so that results do not either.
+    a sum is cut into parts must not depend on the number of threads, so that results do not either. A body
+    that takes ``Scratch`` gets ``scratch`` floats.
     """
 
-    def __call__(self, items: int, *args: Any) -> None:
+    def __call__(self, items: int, *args: Any, scratch: int = 0) -> None:
         code, pool, block = self.address(args[0].itemsize), _current(), self.pack(*args)
+        _alive, address, step = _scratch(pool.size, int(scratch) * args[0].itemsize) if scratch else (None, 0, 0)
         if items > 1:
             pool.wake()
-        job = _launch.layout.pack(id(pool.shared) + DATA_AT, pool.stretches, code, id(block) + _BYTES_AT, _YIELD_AT)
-        pool.launch(int(items), job)
+        shared, arguments = id(pool.shared) + DATA_AT, id(block) + _BYTES_AT
+        job = _launch.layout.pack(shared, pool.stretches, code, arguments, address, step, _YIELD_AT)
+        pool.launch(int(items), job, None)

@@ -11,9 +11,9 @@ import numpy as np
 from ..._shapes import Shape, dense_strides
 from .._backend import Array
 from . import buffers
-from .compiler import Floats, Int64s
-from .copying import blocks, broadcast_steps, copy_into, dense, items_for, offsets, steps
-from .pool import claim, parallel, release, scratch
+from .compiler import Floats, Int64s, Scratch
+from .copying import add_up, blocks, broadcast_steps, copy_into, dense, items_for, offsets, steps
+from .pool import parallel
 from .simd import advanced, given, lanes, zeros
 from .target import VECTOR_BYTES
 from .threads import get_num_threads
@@ -46,18 +46,17 @@ _LEFT_ROOM = _ROW_BLOCK // TILE_ROWS * PACKED_TILE
 @parallel
 def _product(
     item: int,
-    out: Floats, a: Floats, b: Floats, bias: Floats, rooms: Floats, taken: Int64s, slots: int, room_size: int,
+    out: Floats, a: Floats, b: Floats, bias: Floats,
     out_batch: Int64s, out_rows: Int64s, a_batch: Int64s, a_rows: Int64s, a_depth: Int64s, b_batch: Int64s,
     b_depth: Int64s, bias_batch: Int64s, packed_depth: Int64s, panel_depth: Int64s, packed_rows: Int64s,
     rows: int, depth: int, columns: int, row_block: int, column_block: int, share: int, share_step: int,
-    packs_a: int, streams_a: int, b_way: int, b_step: int,
+    packs_a: int, streams_a: int, b_way: int, b_step: int, a_room: Scratch,
 ) -> None:  # fmt: skip
     """An item is one block of one matrix, over one ``share`` of the depth. Columns of ``b`` are ``b_step`` apart."""
     item, column = item // blocks(columns, column_block), item % blocks(columns, column_block) * column_block
     item, first_row = item // blocks(rows, row_block), item % blocks(rows, row_block) * row_block
     batch, part = item // blocks(depth, share), item % blocks(depth, share)
-    last_row, count, slot = min(first_row + row_block, rows), min(column_block, columns - column), claim(taken, slots)
-    a_room = advanced(rooms, slot * room_size)
+    last_row, count = min(first_row + row_block, rows), min(column_block, columns - column)
     b_room, biased = advanced(a_room, packs_a * _LEFT_ROOM), given(bias) and part == 0
     target, initial = (
         advanced(out, out_batch[batch] + part * share_step + column),
@@ -94,7 +93,6 @@ def _product(
                     zeros(out, 2), advanced(target, at), into, advanced(left, column + at), left_rows, left_depth,
                     advanced(right, at), right_depth, advanced(initial, at), mode, height, deep, count - at, into, 0,
                 )  # fmt: skip
-    release(taken, slot)
 
 
 class _Plan(NamedTuple):
@@ -230,9 +228,9 @@ def contract(out: Array, a: Array, b: Array, bias: Array | None, batch_dims: int
     )
     target = out if plan.parts == 1 else buffers.empty((plan.parts, *out.shape), out.dtype)
     tables = [offsets(*each) if type(each) is tuple else each for each in plan.tables]
-    _product(plan.items, target, a, b, bias, *scratch(plan.room, out.dtype), *tables, _PACKED_ROWS, *plan.numbers)
+    _product(plan.items, target, a, b, bias, *tables, _PACKED_ROWS, *plan.numbers, scratch=plan.room)
     if plan.parts > 1:
-        np.add.reduce(target, 0, out=out)
+        add_up(out, target)
 
 
 def matmul(a: Array, b: Array, bias: Array | None) -> Array:

@@ -22,10 +22,10 @@ from ..._shapes import Shape
 from .._backend import Array
 from .._kernels import Window
 from . import buffers
-from .compiler import Floats, Int64s
-from .copying import blocks, channels_last, channels_second, dense, items_for
+from .compiler import Floats, Int64s, Scratch
+from .copying import add_up, blocks, channels_last, channels_second, dense, items_for
 from .frontend import inline
-from .pool import claim, parallel, release, scratch
+from .pool import parallel
 from .simd import advanced, lanes, load, store, zeros
 from .target import VECTOR_BYTES
 from .threads import get_num_threads
@@ -91,19 +91,15 @@ def _products(
     out: Floats, out_tiles: Int64s, out_cut: Int64s, bias: Floats, finite: Int64s,
     a: Floats, a_tiles: Int64s, a_cut: Int64s, a_ready: int, a_rows: Int64s, a_depth: Int64s,
     b: Floats, b_tiles: Int64s, b_cut: Int64s, b_ready: int, b_depth: Int64s,
-    rooms: Floats, taken: Int64s, slots: int, room_size: int,
-    width: int, transposed: int, parts: int, share: int, part_step: int, preparing: int,
+    width: int, transposed: int, parts: int, share: int, part_step: int, preparing: int, half: Scratch,
 ) -> None:  # fmt: skip
     """An item is one block of the result, over one ``share`` of the depth's blocks.
 
     When ``preparing``, it instead transforms one block of ``b`` into ``out``. One kernel for both compiles once.
     """
-    slot = claim(taken, slots)
-    half = advanced(rooms, slot * room_size)
     if preparing:
         down, across = item // b_cut[_ACROSS], item % b_cut[_ACROSS]
         _block(b, b_tiles, b_cut, 0, down, across, width, half, advanced(out, item * b_cut[_SIZE]))
-        release(taken, slot)
         return
     sums = advanced(half, _HALF)
     a_room = advanced(sums, out_cut[_SIZE])
@@ -126,7 +122,6 @@ def _products(
     target = advanced(out, part * part_step)
     if not restore(out_tiles, sums, out_cut[_POINT_STEP], width, half, target, row, rows, column, columns, bias):
         finite[0] = 0
-    release(taken, slot)
 
 
 def _even(total: int, most: int, grain: int) -> int:
@@ -193,11 +188,11 @@ def _contract(
 
     a, b = channels_last(a), channels_last(b) if transposed else b.transpose(0, 2, 3, 1)
     a_tiles, b_tiles = tiling(a, INPUT, outputs, before), tiling(b, OUTPUT if transposed else FILTER, outputs)
-    rooms = scratch(room, a.dtype)
 
     def prepared(x: Array, tiles: Array, cut: Array) -> Array:
         ready = buffers.empty((int(cut[_COUNT] * cut[_SIZE]),), x.dtype)
-        _products(cut[_COUNT], ready, *[None] * 7, 0, None, None, x, tiles, cut, 0, None, *rooms, width, 0, 0, 0, 0, 1)
+        unused = *[None] * 7, 0, None, None
+        _products(cut[_COUNT], ready, *unused, x, tiles, cut, 0, None, width, 0, 0, 0, 0, 1, scratch=room)
         return ready
 
     result, finite = buffers.empty((int(parts), *shape), a.dtype), np.ones(1, np.int64)
@@ -206,11 +201,13 @@ def _contract(
         out_cut[_COUNT] * parts, out, tiling(out, FILTER if transposed else OUTPUT, outputs), out_cut, bias, finite,
         prepared(a, a_tiles, a_cut) if a_shared else a, a_tiles, a_cut, int(a_shared), a_rows, a_depth,
         prepared(b, b_tiles, b_cut) if b_shared else b, b_tiles, b_cut, int(b_shared), b_depth,
-        *rooms, width, transposed, parts, share, out.size, 0,
+        width, transposed, parts, share, out.size, 0, scratch=room,
     )  # fmt: skip
     if not finite[0]:
         return NotImplemented
-    return channels_second(out) if not transposed else result[0] if parts == 1 else np.add.reduce(result)
+    if parts > 1:
+        return add_up(buffers.empty(shape, a.dtype), result)
+    return result[0] if transposed else channels_second(out)
 
 
 def conv_piece(workspace: int, x: Array, weight: Array, bias: Array | None, window: Window, groups: int) -> Any:
