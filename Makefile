@@ -26,7 +26,7 @@ bench: .venv/installed-test
 	$(BIN)/python benchmarks/compare.py $(ARGS)
 
 stubs: .venv/installed-lint
-	$(BIN)/python -m tensorlite.ops._stubs > .venv/api.pyi && mv .venv/api.pyi tensorlite/_api.pyi
+	$(BIN)/python -m tensorlite._commands.stubs > .venv/api.pyi && mv .venv/api.pyi tensorlite/_api.pyi
 
 .venv/installed-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"

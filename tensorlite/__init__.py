@@ -2,14 +2,15 @@
 
 from math import e, inf, nan, pi
 
-from . import ops  # first: it fills _api and attaches the tensor methods
+from . import _operations  # first: it fills _api and attaches the tensor methods
 
 # isort: split
-from .ops import _sharing, _storage, _typed
+from ._operations import _sharing, _storage, _typed
 
 # isort: split
-from . import _run, autograd, backends, nn, optim, sparse, utils
+from . import autograd, backends, nn, optim, sparse, utils
 from ._api import *
+from ._commands import run as _run
 from ._compat import *
 from ._core.generator import Generator, default_generator, get_rng_state, initial_seed, manual_seed, seed, set_rng_state
 from ._core.modes import (
@@ -20,6 +21,7 @@ from ._core.modes import (
     no_grad,
     set_grad_enabled,
 )
+from ._core.registry import Operation as _Operation
 from ._core.tensor import Tensor
 from ._device import OutOfMemoryError, device, layout, memory_format
 from ._dtypes import (
@@ -46,6 +48,8 @@ from ._dtypes import (
     uint64,
 )
 from ._dtypes import bool_ as bool
+from ._operations._conversion import _unpickle_meta_tensor, _unpickle_tensor
+from ._operations._storage import TypedStorage, UntypedStorage
 from ._shapes import Size
 from .amp import GradScaler
 from .amp.autocast_mode import *
@@ -53,10 +57,9 @@ from .autograd.anomaly_mode import is_anomaly_check_nan_enabled, is_anomaly_enab
 from .backends._numba.threads import get_num_threads, set_num_threads
 from .backends._selection import backend, get_backend, set_default_backend
 from .func import vmap
-from .ops._conversion import _unpickle_tensor
-from .ops._storage import TypedStorage, UntypedStorage
 from .serialization import load, save
 from .torch_version import __version__
+from .utils._lazy import add_to_path as _add_to_path
 from .utils._lazy import names_of as _names_of
 from .utils._lazy import submodules_of as _submodules_of
 
@@ -76,5 +79,7 @@ preserve_format = memory_format.preserve_format
 channels_last = memory_format.channels_last
 channels_last_3d = memory_format.channels_last_3d
 
+_add_to_path(__name__, "_import_paths")  # so its modules are tensorlite.jit, tensorlite.xpu and so on
 __getattr__, __dir__ = _submodules_of(__name__), _names_of(__name__)
+_Operation.is_closed = True
 _run.inherit_settings()

@@ -6,8 +6,11 @@ import argparse
 import logging
 import sys
 
-from . import _demo, _info, _run, _stats
-from ._run import ranks
+from ._commands import demo as _demo
+from ._commands import info as _info
+from ._commands import run as _run
+from ._commands import stats as _stats
+from ._commands.run import ranks
 from .backends._selection import get_backend, set_default_backend
 
 
@@ -69,7 +72,7 @@ def main() -> None:
     if args.command == "demo":
         _demo.run(args.epochs, args.seed)
     elif args.command == "check":
-        from . import _check  # it imports most of the library
+        from ._commands import check as _check  # it imports most of the library
 
         raise SystemExit(_check.run(get_backend()))
     elif argv := args.program[args.program[:1] == ["--"] :]:

@@ -1,4 +1,4 @@
-"""The functions and tensor methods that ``ops`` defines, gathered here at import.
+"""The functions and tensor methods that ``_operations`` defines, gathered here at import.
 
 ``_api.pyi`` shows them to editors and type checkers. ``make stubs`` generates it.
 """

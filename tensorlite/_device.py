@@ -50,6 +50,10 @@ class OutOfMemoryError(RuntimeError, MemoryError):
     """A device has no room for a tensor."""
 
 
+class NoValuesError(NotImplementedError):
+    """The values of a tensor on the meta device were asked for. Like PyTorch's errors, it is a RuntimeError too."""
+
+
 class _Named(enum.Enum):
     def __repr__(self) -> str:
         return f"tensorlite.{self.name}"

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from ._remembered import forget_plans
+
 Number = bool | int | float | complex
 
 _CATEGORY = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
@@ -13,11 +15,14 @@ BY_NAME: dict[str, dtype] = {}
 class dtype:
     """The type of a tensor's elements, such as ``tensorlite.float32``."""
 
-    __slots__ = ("_name", "_kind", "_category", "_differentiable", "itemsize", "is_floating_point", "is_complex")
+    __slots__ = (
+        "_name", "_kind", "_category", "_is_integer", "_differentiable", "itemsize", "is_floating_point", "is_complex",
+    )  # fmt: skip
 
     def __init__(self, name: str, kind: str, itemsize: int) -> None:
         self._name, self._kind, self.itemsize = name, kind, itemsize
-        self._category = _CATEGORY[kind]
+        self._category = _CATEGORY[kind]  # its rank in promotion
+        self._is_integer = kind in "ui"
         self._differentiable = kind in "fc"
         self.is_floating_point = kind == "f"
         self.is_complex = kind == "c"
@@ -75,6 +80,7 @@ def set_default_dtype(d: dtype) -> None:
     if not (isinstance(d, dtype) and d.is_floating_point):
         raise TypeError(f"set_default_dtype: needs a floating-point dtype, got {d!r}")
     _default = d
+    forget_plans()
 
 
 def promote_types(type1: dtype, type2: dtype) -> dtype:

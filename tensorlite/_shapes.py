@@ -13,6 +13,7 @@ Shape = tuple[int, ...]
 Ints = int | Sequence[int]
 Order = tuple[int, ...]  # dimensions as they lie in memory, outermost first
 
+_SEQUENCES = (tuple, list, range)
 MAX_DIMS = 64  # NumPy's limit
 
 
@@ -40,9 +41,9 @@ Size.__module__ = "tensorlite"
 
 def as_ints(op: str, name: str, values: Any) -> tuple[int, ...]:
     """Read an int, a sequence of ints, or ``*args`` holding either."""
-    if not isinstance(values, tuple | list | range):
+    if not isinstance(values, _SEQUENCES):
         values = (values,)
-    elif len(values) == 1 and isinstance(values[0], tuple | list | range):
+    elif len(values) == 1 and isinstance(values[0], _SEQUENCES):
         values = values[0]
     try:
         return tuple(map(operator.index, values))
@@ -51,6 +52,12 @@ def as_ints(op: str, name: str, values: Any) -> tuple[int, ...]:
 
 
 def as_shape(op: str, sizes: Any) -> Shape:
+    if type(sizes) is tuple and len(sizes) <= MAX_DIMS:  # the usual case, quickly
+        plain, count = tuple(sizes[0]) if len(sizes) == 1 and type(sizes[0]) in (tuple, Size) else sizes, 1
+        for size in plain:
+            count *= size if type(size) is int and size > 0 else 0
+        if 0 < count < 1 << 59 and len(plain) <= MAX_DIMS:
+            return plain
     shape = as_ints(op, "sizes", sizes)
     if min(shape, default=0) < 0:
         raise RuntimeError(f"{op}: sizes must not be negative, got {shape}")
@@ -158,3 +165,19 @@ def can_view(shape: Shape, strides: Shape, new_shape: Shape) -> bool:
     counts = accumulate((size for size, _ in dims), operator.mul)
     jumps = {count for count, (_, outer), (size, inner) in zip(counts, dims, dims[1:]) if outer != size * inner}
     return 0 in shape or jumps <= set(accumulate(new_shape, operator.mul))
+
+
+def viewed_strides(shape: Shape, strides: Shape, new_shape: Shape) -> Shape:
+    """The strides after a reshape that ``can_view`` allows."""
+    if is_dense(shape, strides):
+        return dense_strides(new_shape)
+    old = [(size, stride) for size, stride in zip(shape, strides) if size != 1]
+    result, left, step = [], 1, old[-1][1]  # from the innermost dimension outwards
+    for size in reversed(new_shape):
+        if left == 1 and size != 1:
+            left, step = old.pop()
+        while left % size:  # the new dimension goes on into the next old one, which follows without a jump
+            left *= old.pop()[0]
+        result.append(step)
+        left, step = left // size, step * size
+    return tuple(result[::-1])

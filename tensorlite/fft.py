@@ -10,10 +10,10 @@ from collections.abc import Callable
 from typing import Any
 
 from ._core.tensor import Tensor
+from ._dispatch.publishing import named, publisher
 from ._dtypes import DType
+from ._operations._fourier import frequencies, shifted, transform
 from ._shapes import Ints, as_ints
-from .ops._export import named, publisher
-from .ops._fourier import frequencies, shifted, transform
 
 __all__ = [
     "fft", "fft2", "fftn", "ifft", "ifft2", "ifftn", "rfft", "rfft2", "rfftn", "irfft", "irfft2", "irfftn",

@@ -1,25 +1,30 @@
 """Transforms of functions whose arguments and results are tensors, nested in tuples, lists and dicts.
 
-They are built on ``autograd.grad``, and compose. ``vmap`` is a loop, so it gives PyTorch's values and no speed.
+They compose in any order.
 """
 
 from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from ._api import stack
+from ._api import arange, stack
 from ._core.engine import _ancestors
-from ._core.generator import default_states, default_states_kept
 from ._core.graph import Leaf
+from ._core.interception import pushed, transforms
 from ._core.modes import enable_grad, is_grad_enabled
 from ._core.nested import leaves, mapped
 from ._core.tensor import Tensor
-from .autograd.functional import _Call
+from ._transforms.batched import layers
+from ._transforms.mapping import map_samples
+from ._transforms.tangents import Level
+from .autograd.functional import _Call, unit
 from .nn import Module
+from .sparse._tensor import build, values_at
 
 __all__ = [
     "functional_call", "grad", "grad_and_value", "hessian", "jacfwd", "jacrev", "jvp", "stack_module_state", "vjp",
@@ -41,18 +46,50 @@ def _like(model: Any, values: Sequence[Any]) -> Any:
     return mapped(lambda _: next(remaining), model)
 
 
+def _in_order_of(op: str, model: Any, given: Any) -> tuple[Any, ...]:
+    """The leaves of ``given`` in the order of ``model``, whose dicts may have their keys in another."""
+    by_path, paths = dict(leaves(given)), [path for path, _ in leaves(model)]
+    if by_path.keys() != set(paths):
+        raise RuntimeError(f"{op}: the vector must nest as {paths}, got {list(by_path)}")
+    return tuple(by_path[path] for path in paths)
+
+
+def _tangents_of(x: Tensor) -> list[tuple[Level, Tensor]]:
+    levels = [mode for mode in transforms() if isinstance(mode, Level)]
+    return [(level, tangent) for level in levels if (tangent := level.tangent_of(x)) is not None]
+
+
+def _nodes_within(x: Tensor) -> Iterator[Any]:
+    """The node of ``x``, and those of the samples and the tangents that outer transforms have put in it."""
+    for layer in layers(x):
+        yield from filter(None, [layer._current_node()])
+        for _, tangent in _tangents_of(layer):
+            yield from _nodes_within(tangent)
+
+
+def _without_history(x: Tensor) -> Tensor:
+    if x._is_sparse or not transforms():
+        return x._off_the_tape()
+    result = x.detach() if len(layers(x)) == 1 else x._notes.batch.batched(_without_history(x._notes.stacked))
+    for level, tangent in _tangents_of(x):
+        level.keep(result, _without_history(tangent))
+    return result
+
+
+def _split_aux(op: str, returned: Any, has_aux: bool) -> tuple[Any, tuple[Any, ...]]:
+    if has_aux and not (isinstance(returned, tuple) and len(returned) == 2):
+        raise RuntimeError(f"{op}: with has_aux=True, the function must return (output, aux)")
+    return (returned[0], returned[1:]) if has_aux else (returned, ())
+
+
 class _Linearized:
     """One recorded call of ``func(*primals)``."""
 
     def __init__(self, op: str, func: Func, primals: tuple[Any, ...], has_aux: bool) -> None:
-        self.op, self.primals, self.aux, self.records = op, primals, (), is_grad_enabled()
+        self.op, self.primals, self.records = op, primals, is_grad_enabled()
 
         def flat_func(*xs: Tensor) -> tuple[Tensor, ...]:
-            self.output = func(*_like(primals, xs))
-            if has_aux:
-                if not (isinstance(self.output, tuple) and len(self.output) == 2):
-                    raise RuntimeError(f"{op}: with has_aux=True, the function must return (output, aux)")
-                self.output, self.aux = self.output[0], self.output[1:]
+            self.output, self.aux = _split_aux(op, func(*_like(primals, xs)), has_aux)
             return _flat(self.output)
 
         with enable_grad():
@@ -62,27 +99,21 @@ class _Linearized:
 
     def released(self, value: Any) -> Any:
         """A result stays on the tape only if it depends on something outside this call, as an outer transform does."""
-        roots = [node for x in _flat(value) if isinstance(x, Tensor) and (node := x._current_node())]
+        roots = [node for x in _flat(value) if isinstance(x, Tensor) for node in _nodes_within(x)]
         if self.records and any(type(node) is Leaf and node not in _SPENT for node in _ancestors(roots, 0)):
             return value
-        return mapped(lambda x: x.detach() if isinstance(x, Tensor) else x, value)
+        return mapped(lambda x: _without_history(x) if isinstance(x, Tensor) else x, value)
 
     def vector(self, given: Any, model: Any) -> tuple[Tensor, ...]:
-        """``given`` in the order of ``model``, whose dicts may have their keys in another."""
-        by_path, paths = dict(leaves(given)), [path for path, _ in leaves(model)]
-        if by_path.keys() != set(paths):
-            raise RuntimeError(f"{self.op}: the vector must nest as {paths}, got {list(by_path)}")
-        return self.call.vector(tuple(by_path[path] for path in paths), _flat(model))
+        return self.call.vector(_in_order_of(self.op, model, given), _flat(model))
 
     def pull(self, cotangents: Any) -> Any:
         seeds = self.vector(cotangents, self.output)
         return _like(self.primals, self.call.pull(self.call.ys, self.call.xs, seeds, is_grad_enabled()))
 
 
-def _linearized_at(
-    op: str, func: Func, argnums: Argnums, has_aux: bool, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> _Linearized:
-    """Its one primal is the chosen argument, or a tuple of them."""
+def _chosen(op: str, func: Func, argnums: Argnums, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Func, Any]:
+    """``func`` as a function of just the argument at ``argnums``, or of a tuple of them; and that argument."""
     numbers = argnums if isinstance(argnums, tuple) else (argnums,)
     if not all(-len(args) <= number < len(args) for number in numbers):
         raise RuntimeError(f"{op}: got argnums={argnums}, but only {len(args)} positional arguments")
@@ -95,7 +126,13 @@ def _linearized_at(
             given[number] = value
         return func(*given, **kwargs)
 
-    chosen = tuple(args[number] for number in argnums) if isinstance(argnums, tuple) else args[argnums]
+    return of_chosen, tuple(args[number] for number in argnums) if isinstance(argnums, tuple) else args[argnums]
+
+
+def _linearized_at(
+    op: str, func: Func, argnums: Argnums, has_aux: bool, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> _Linearized:
+    of_chosen, chosen = _chosen(op, func, argnums, args, kwargs)
     return _Linearized(op, of_chosen, (chosen,), has_aux)
 
 
@@ -111,18 +148,44 @@ def vjp(func: Func, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
 
 
 def jvp(func: Func, primals: Any, tangents: Any, *, strict: bool = False, has_aux: bool = False) -> tuple[Any, ...]:
-    """Return ``func(*primals)``, and its Jacobian times ``tangents``.
-
-    It takes two backward passes, so what ``func`` computes under ``no_grad`` counts as a constant.
-    """
+    """Return ``func(*primals)``, and its Jacobian times ``tangents``, from one pass in forward mode."""
     if not isinstance(primals, tuple):
         raise RuntimeError(f"jvp: primals must be a tuple, got {type(primals).__name__}")
-    at = _Linearized("jvp", func, primals, has_aux)
-    if strict and not all(y.requires_grad for y in at.call.ys):
+    level = Level()
+    duals = [_dual(level, *pair) for pair in zip(_flat(primals), _in_order_of("jvp", primals, tangents))]
+    with pushed(level):
+        output, aux = _split_aux("jvp", func(*_like(primals, duals)), has_aux)
+    results, pushed_on = zip(*[_unpacked(level, y, strict) for y in _flat(output)])
+    return _like(output, results), _like(output, pushed_on), *aux
+
+
+def _dual(level: Level, x: Any, tangent: Any) -> Tensor:
+    if not (isinstance(x, Tensor) and isinstance(tangent, Tensor)):
+        raise RuntimeError(
+            f"jvp: needs tensors, got a {type(x).__name__} and a {type(tangent).__name__} as its tangent"
+        )
+    if not x._dtype._differentiable:
+        raise ValueError(f"jvp: the primals must be floating point or complex, got {x._dtype}")
+    if x._shape != tangent._shape:
+        raise RuntimeError(f"jvp: a primal of shape {x._shape} needs a tangent of that shape, got {tangent._shape}")
+    if not x._is_sparse:
+        return level.dual(x, tangent.to_dense())
+    pattern, values = x._entries()  # type: ignore[attr-defined]
+    with pushed(level):
+        return build(pattern, level.dual(values, values_at(tangent, pattern)), x.is_sparse_csr)
+
+
+def _unpacked(level: Level, y: Any, strict: bool) -> tuple[Tensor, Tensor]:
+    if not isinstance(y, Tensor):
+        raise RuntimeError(f"jvp: the function must return tensors, got {type(y).__name__}")
+    if y._is_sparse:
+        with pushed(level):
+            pattern, values = y._entries()  # type: ignore[attr-defined]
+        return y, build(pattern, _unpacked(level, values, strict)[1], y.is_sparse_csr)
+    tangent = level.tangent_of(y)
+    if tangent is None and strict:
         raise RuntimeError("jvp: an output of the function is independent of the inputs (strict=True)")
-    with enable_grad():
-        pushed = at.call.push(at.call.ys, at.vector(tangents, primals))
-    return at.released((at.output, _like(at.output, pushed), *at.aux))
+    return y, y.new_zeros(y._shape) if tangent is None else tangent
 
 
 def grad_and_value(func: Func, argnums: Argnums = 0, has_aux: bool = False) -> Func:
@@ -154,29 +217,71 @@ def grad(func: Func, argnums: Argnums = 0, has_aux: bool = False) -> Func:
 
 
 def jacrev(func: Func, argnums: Argnums = 0, *, has_aux: bool = False, chunk_size: int | None = None) -> Func:
-    """Return a function that gives the Jacobian of ``func``, row by row. ``chunk_size`` is only a hint."""
+    """Return a function that gives the Jacobian of ``func``, from one backward pass for ``chunk_size`` rows or all."""
+    _check_chunk_size("jacrev", chunk_size)
 
     @functools.wraps(func)
     def differentiated(*args: Any, **kwargs: Any) -> Any:
-        at = _linearized_at("jacobian", func, argnums, has_aux, args, kwargs)
-        if any(x.is_complex() for x in (*at.call.xs, *at.call.ys)):
-            raise RuntimeError("jacobian: needs real inputs and outputs")
-        jacobian = at.released(_like(at.output, [_like(at.primals[0], at.call.rows(y)) for y in at.call.ys]))
+        at = _linearized_at("jacrev", func, argnums, has_aux, args, kwargs)
+        _check_real("jacrev", (*at.call.xs, *at.call.ys))
+        blocks = [_like(at.primals[0], at.call.rows(y, True, chunk_size)) for y in at.call.ys]
+        jacobian = at.released(_like(at.output, blocks))
         return (jacobian, *at.released(at.aux)) if has_aux else jacobian
 
     return differentiated
 
 
 def jacfwd(func: Func, argnums: Argnums = 0, has_aux: bool = False, *, randomness: str = "error") -> Func:
-    """The same as :func:`jacrev`. The function runs once, so all columns see the same random draws."""
-    if randomness == "different":
-        raise NotImplementedError("jacfwd: randomness='different' is not supported")
-    return jacrev(func, argnums, has_aux=has_aux)
+    """Like :func:`jacrev`, in one pass of forward mode, which suits few inputs. ``randomness`` is that of ``vmap``."""
+    _check_randomness("jacfwd", randomness)
+
+    @functools.wraps(func)
+    def differentiated(*args: Any, **kwargs: Any) -> Any:
+        of_chosen, chosen = _chosen("jacfwd", func, argnums, args, kwargs)
+        xs = _flat(chosen)
+        seen: list[Any] = []
+        _check_real("jacfwd", xs)
+        starts = list(itertools.accumulate((x.numel() for x in xs), initial=0))
+
+        def column(place: Tensor) -> tuple[Any, ...]:
+            direction = _like(chosen, [unit(place - start if start else place, x) for x, start in zip(xs, starts)])
+            output, pushed_on, *aux = jvp(of_chosen, (chosen,), (direction,), has_aux=has_aux)
+            _check_real("jacfwd", _flat(output))
+            seen[:] = output, aux
+            return *_flat(pushed_on), *[x for x in _flat(aux) if isinstance(x, Tensor)]
+
+        places = arange(max(starts[-1], 1), device=xs[0].device)
+        stacks, (output, aux) = iter(map_samples(column, [places], [0], randomness=randomness)), seen
+
+        def blocks(columns: Tensor) -> Any:
+            parts = (columns[start:stop].movedim(0, -1) for start, stop in itertools.pairwise(starts))
+            return _like(chosen, [part.reshape(part._shape[:-1] + x._shape).contiguous() for part, x in zip(parts, xs)])
+
+        jacobian = mapped(lambda _: blocks(next(stacks)), output)
+        aux = mapped(lambda x: next(stacks)[0] if isinstance(x, Tensor) else x, aux)
+        return (jacobian, *aux) if has_aux else jacobian
+
+    return differentiated
 
 
 def hessian(func: Func, argnums: Argnums = 0) -> Func:
     """Return a function that gives the Jacobian of the Jacobian of ``func``."""
-    return jacrev(jacrev(func, argnums), argnums)
+    return jacfwd(jacrev(func, argnums), argnums, randomness="same")
+
+
+def _check_real(op: str, values: Sequence[Any]) -> None:
+    if not all(isinstance(x, Tensor) and not x.is_complex() for x in values):
+        raise RuntimeError(f"{op}: needs inputs and outputs that are real tensors")
+
+
+def _check_chunk_size(op: str, chunk_size: int | None) -> None:
+    if chunk_size is not None and chunk_size < 1:
+        raise ValueError(f"{op}: chunk_size must be None or positive, got {chunk_size}")
+
+
+def _check_randomness(op: str, randomness: str) -> None:
+    if randomness not in ("error", "same", "different"):
+        raise RuntimeError(f"{op}: randomness must be 'error', 'same' or 'different', got {randomness!r}")
 
 
 def _spread(what: str, dims: Any, value: Any) -> list[int | None]:
@@ -193,41 +298,34 @@ def _spread(what: str, dims: Any, value: Any) -> list[int | None]:
 def vmap(
     func: Func, in_dims: Any = 0, out_dims: Any = 0, randomness: str = "error", *, chunk_size: int | None = None
 ) -> Func:
-    """Return a function that calls ``func`` on each slice along ``in_dims``, and stacks the results on ``out_dims``.
+    """Return a function that applies ``func`` to each slice along ``in_dims``, and stacks the results on ``out_dims``.
 
-    ``randomness`` says whether slices get the ``"same"`` draws from the default generators, or ``"different"`` ones.
+    ``func`` is called once, or once for every ``chunk_size`` slices, on tensors that each stand for all of them.
+    ``randomness`` says whether slices get the ``"same"`` random draws or ``"different"`` ones.
     """
-    if randomness not in ("error", "same", "different"):
-        raise RuntimeError(f"vmap: randomness must be 'error', 'same' or 'different', got {randomness!r}")
+    _check_randomness("vmap", randomness)
+    _check_chunk_size("vmap", chunk_size)
 
     @functools.wraps(func)
-    def looped(*args: Any, **kwargs: Any) -> Any:
-        values, dims = _flat(args), _spread("in_dims", in_dims, args)
+    def vectorized(*args: Any, **kwargs: Any) -> Any:
+        values, dims, seen = _flat(args), _spread("in_dims", in_dims, args), [None]
         if not all(dim is None or (isinstance(x, Tensor) and -x.ndim <= dim < x.ndim) for x, dim in zip(values, dims)):
             raise ValueError(f"vmap: in_dims={in_dims!r} names a dimension that an argument does not have")
-        slices = {at: values[at].unbind(dim) for at, dim in enumerate(dims) if dim is not None}
-        if len(sizes := {len(each) for each in slices.values()}) != 1 or 0 in sizes:
+        if len(sizes := {x._shape[dim] for x, dim in zip(values, dims) if dim is not None}) != 1 or 0 in sizes:
             raise ValueError(f"vmap: the mapped dimensions must have one size, above zero, got {sorted(sizes)}")
-        states, outputs, count = default_states(), [], sizes.pop()
-        for row in range(count):
-            given = _like(args, [slices[at][row] if at in slices else x for at, x in enumerate(values)])
-            with default_states_kept() if randomness == "same" and row < count - 1 else contextlib.nullcontext():
-                outputs.append(func(*given, **kwargs))
-        if randomness == "error" and states != default_states():
-            raise RuntimeError("vmap: the function draws random numbers. Pass randomness='same' or 'different'.")
-        single = isinstance(outputs[0], Tensor) and isinstance(out_dims, tuple)
-        places = _spread("out_dims", out_dims, (outputs[0],) if single else outputs[0])
-        return _like(outputs[0], list(map(_joined, zip(*map(_flat, outputs)), places)))
 
-    return looped
+        def on_leaves(*given: Any) -> tuple[Any, ...]:
+            seen[0] = func(*_like(args, given), **kwargs)
+            return _flat(seen[0])
 
+        def places() -> list[int | None]:
+            is_single = isinstance(seen[0], Tensor) and isinstance(out_dims, tuple)
+            return _spread("out_dims", out_dims, (seen[0],) if is_single else seen[0])
 
-def _joined(parts: tuple[Any, ...], dim: int | None) -> Any:
-    if dim is None and isinstance(parts[0], Tensor) and not all(x is parts[0] or x.equal(parts[0]) for x in parts):
-        raise ValueError("vmap: an output whose out_dims is None must not depend on the mapped dimension")
-    if dim is not None and not isinstance(parts[0], Tensor):
-        raise ValueError(f"vmap: the function must return tensors, got {type(parts[0]).__name__}")
-    return parts[0] if dim is None else stack(parts, dim)
+        results = map_samples(on_leaves, values, dims, places, randomness, chunk_size)
+        return _like(seen[0], results)
+
+    return vectorized
 
 
 @contextlib.contextmanager

@@ -10,7 +10,7 @@ import urllib.request
 from typing import Any, NoReturn
 
 from . import serialization
-from .serialization._files import replacing
+from .serialization._replacing import replacing
 
 __all__ = ["download_url_to_file", "get_dir", "load", "load_state_dict_from_url", "set_dir"]
 

@@ -1,12 +1,12 @@
 """Linear algebra. Matrices are the last two dimensions of a tensor, and any before them are a batch."""
 
 from ._api import matmul as matmul
+from ._dispatch.publishing import publisher as _publisher
+from ._operations._linalg import functions as _functions
+from ._operations._linalg import norms as _norms
+from ._operations._linalg import solvers as _solvers
+from ._operations._linalg import spectra as _spectra
 from .backends._kernels.linalg import LinAlgError as LinAlgError
-from .ops._export import publisher as _publisher
-from .ops._linalg import functions as _functions
-from .ops._linalg import norms as _norms
-from .ops._linalg import solvers as _solvers
-from .ops._linalg import spectra as _spectra
 
 _public = _publisher(__name__)
 

@@ -68,7 +68,8 @@ class profile(_recorder.profile):
     """Record what this thread runs in a ``with`` block, or between ``start()`` and ``stop()``.
 
     With a ``schedule``, call ``step()`` after each iteration. ``on_trace_ready(profiler)`` is called at the end of
-    each recording. The other keywords are those of ``autograd.profiler.profile``.
+    each recording. The other keywords are those of ``autograd.profiler.profile``. As in PyTorch, where it is for
+    TorchScript alone, ``with_modules`` does nothing for eager code.
     """
 
     def __init__(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 
 from ._api import (
@@ -31,8 +30,9 @@ from ._api import mvlgamma as multigammaln
 from ._api import sigmoid as expit
 from ._core.tensor import Tensor
 from ._dispatch import Operand, Primitive
-from .ops._export import named, publisher
-from .ops._special import ERF_SLOPE, I0E, I1, I1E, from_scipy, times_logarithm
+from ._dispatch.publishing import named, publisher
+from ._operations import _special
+from ._operations._special import WITHOUT_DERIVATIVES
 
 __all__ = [
     "digamma", "erf", "erfc", "erfinv", "exp2", "expit", "expm1", "gammainc", "gammaincc", "gammaln", "i0", "log1p",
@@ -59,52 +59,34 @@ def _binary(op: Primitive, doc: str) -> Callable[..., Tensor]:
     return _publish(op.name, doc, definition)
 
 
-_ROOT_TAU = math.sqrt(math.tau)
-
-entr = _unary(from_scipy("entr", "entr", lambda grad, x: -grad * (1 + x.log())), "``-x * log(x)``, and 0 at 0")
-erfcx = _unary(
-    from_scipy("erfcx", "erfcx", lambda grad, x, result: grad * (2 * x * result - ERF_SLOPE)),
-    "``exp(x ** 2) * erfc(x)`` without overflow",
-)
-ndtr = _unary(
-    from_scipy("ndtr", "ndtr", lambda grad, x: grad * (-x * x / 2).exp() / _ROOT_TAU),
-    "the standard normal distribution function",
-)
-log_ndtr = _unary(
-    from_scipy("log_ndtr", "log_ndtr", lambda grad, x: grad * (2 / _ROOT_TAU) / erfcx(-x / math.sqrt(2))),
-    "``log(ndtr(x))``, accurate far into the tail",
-)
-ndtri = _unary(
-    from_scipy("ndtri", "ndtri", lambda grad, result: grad * (result * result / 2).exp() * _ROOT_TAU),
-    "the inverse of ``ndtr``",
-)
-i0e = _unary(I0E, "``exp(-abs(x)) * i0(x)``")
-i1 = _unary(I1, "the modified Bessel function of order 1")
-i1e = _unary(I1E, "``exp(-abs(x)) * i1(x)``")
-xlog1py = _binary(times_logarithm("xlog1py", "log1p", 1), "``input * log1p(other)``, and zero where ``input`` is zero")
-zeta: Callable[..., Tensor] = _binary(
-    from_scipy("zeta", "zeta", None, lambda grad, a, b: -grad * a * zeta(a + 1, b)), "the Hurwitz zeta function"
-)
-
-# As in PyTorch, the rest have no derivatives.
-airy_ai = _unary(from_scipy("airy_ai", "airy_ai"), "the Airy function Ai")
-spherical_bessel_j0 = _unary(from_scipy("spherical_bessel_j0", "spherical_j0"), "``sin(x) / x``")
+entr = _unary(_special.ENTR, "``-x * log(x)``, and 0 at 0")
+erfcx = _unary(_special.ERFCX, "``exp(x ** 2) * erfc(x)`` without overflow")
+ndtr = _unary(_special.NDTR, "the standard normal distribution function")
+log_ndtr = _unary(_special.LOG_NDTR, "``log(ndtr(x))``, accurate far into the tail")
+ndtri = _unary(_special.NDTRI, "the inverse of ``ndtr``")
+i0e = _unary(_special.I0E, "``exp(-abs(x)) * i0(x)``")
+i1 = _unary(_special.I1, "the modified Bessel function of order 1")
+i1e = _unary(_special.I1E, "``exp(-abs(x)) * i1(x)``")
+xlog1py = _binary(_special.XLOG1PY, "``input * log1p(other)``, and zero where ``input`` is zero")
+zeta = _binary(_special.ZETA, "the Hurwitz zeta function")
+airy_ai = _unary(WITHOUT_DERIVATIVES["airy_ai"], "the Airy function Ai")
+spherical_bessel_j0 = _unary(WITHOUT_DERIVATIVES["spherical_bessel_j0"], "``sin(x) / x``")
 
 
-def _bessel(prefix: str, letter: str, suffix: str = "") -> list[Callable[..., Tensor]]:
+def _bessel(prefix: str, letter: str) -> list[Callable[..., Tensor]]:
     doc = f"the {prefix.replace('_', ' ')}Bessel function {letter.upper()}"
-    return [_unary(from_scipy(f"{prefix}bessel_{letter}{n}", f"{letter}{n}{suffix}"), f"{doc}{n}") for n in (0, 1)]
+    return [_unary(WITHOUT_DERIVATIVES[f"{prefix}bessel_{letter}{n}"], f"{doc}{n}") for n in (0, 1)]
 
 
 bessel_j0, bessel_j1 = _bessel("", "j")
 bessel_y0, bessel_y1 = _bessel("", "y")
 modified_bessel_i0, modified_bessel_i1 = _bessel("modified_", "i")
 modified_bessel_k0, modified_bessel_k1 = _bessel("modified_", "k")
-scaled_modified_bessel_k0, scaled_modified_bessel_k1 = _bessel("scaled_modified_", "k", "e")
+scaled_modified_bessel_k0, scaled_modified_bessel_k1 = _bessel("scaled_modified_", "k")
 
 
-def _polynomial(family: str, letter: str, scipy_name: str) -> Callable[..., Tensor]:
-    op = from_scipy(f"{family}_polynomial_{letter}", f"polynomial {scipy_name}", operands=2)
+def _polynomial(family: str, letter: str) -> Callable[..., Tensor]:
+    op = WITHOUT_DERIVATIVES[f"{family}_polynomial_{letter}"]
 
     def definition(x: Operand, n: Operand) -> Tensor:
         return op(x, n)
@@ -114,15 +96,15 @@ def _polynomial(family: str, letter: str, scipy_name: str) -> Callable[..., Tens
 
 
 chebyshev_polynomial_t, chebyshev_polynomial_u, chebyshev_polynomial_v, chebyshev_polynomial_w = (
-    _polynomial("chebyshev", letter, f"cheby{letter}") for letter in "tuvw"
+    _polynomial("chebyshev", letter) for letter in "tuvw"
 )
 (
     shifted_chebyshev_polynomial_t,
     shifted_chebyshev_polynomial_u,
     shifted_chebyshev_polynomial_v,
     shifted_chebyshev_polynomial_w,
-) = (_polynomial("shifted_chebyshev", letter, f"sh_cheby{letter}") for letter in "tuvw")
-hermite_polynomial_h = _polynomial("hermite", "h", "hermite")
-hermite_polynomial_he = _polynomial("hermite", "he", "hermitenorm")
-laguerre_polynomial_l = _polynomial("laguerre", "l", "laguerre")
-legendre_polynomial_p = _polynomial("legendre", "p", "legendre")
+) = (_polynomial("shifted_chebyshev", letter) for letter in "tuvw")
+hermite_polynomial_h = _polynomial("hermite", "h")
+hermite_polynomial_he = _polynomial("hermite", "he")
+laguerre_polynomial_l = _polynomial("laguerre", "l")
+legendre_polynomial_p = _polynomial("legendre", "p")

@@ -99,7 +99,7 @@ def _are_related(a: Any, b: Any) -> bool:
 
 def _attribute_fault(a: Tensor, b: Tensor, checks: dict[str, bool]) -> str | None:
     for name in filter(checks.get, checks):
-        if name == "stride" and (a._handle_op or b._handle_op):
+        if name == "stride" and (a._is_sparse or b._is_sparse):
             continue
         first, second = (x.stride() if name == "stride" else getattr(x, name) for x in (a, b))
         if first != second:
@@ -108,6 +108,8 @@ def _attribute_fault(a: Tensor, b: Tensor, checks: dict[str, bool]) -> str | Non
 
 
 def _value_fault(a: Tensor, b: Tensor, rtol: float | None, atol: float | None, equal_nan: bool) -> str | None:
+    if a.is_meta or b.is_meta:  # as in PyTorch, there is then nothing more to compare
+        return None
     if rtol is None or atol is None:
         rtol, atol = map(max, zip(*(_TOLERANCES.get(x.dtype.to_real(), (0, 0)) for x in (a, b))))
     dtype = _dtypes.promote_types(a.dtype, b.dtype)

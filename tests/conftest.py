@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import tensorlite as tl
+from tensorlite._remembered import forget_plans
 from tensorlite.backends import _numba
 
 torch.set_num_threads(1)  # test processes run side by side
@@ -17,10 +18,12 @@ def backend(request, monkeypatch):
     """Runs a test on each backend. On numba, even the smallest inputs go to the compiled kernels."""
     monkeypatch.setattr(_numba, "_LEAST_ELEMENTS", 1)
     monkeypatch.setattr(_numba, "_LEAST_PRODUCTS", 1)
-    monkeypatch.setattr(_numba.NUMBA, "_tuned_from", 1)
+    monkeypatch.setattr(_numba.NUMBA, "_tuned_from", 0)
+    forget_plans()
     choice = array_api_strict if request.param == "strict" else request.param
     with tl.backend(tl.empty(0, device=choice).backend) as chosen:
         yield chosen
+    forget_plans()
 
 
 @pytest.fixture(autouse=True)

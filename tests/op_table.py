@@ -30,9 +30,13 @@ class Case:
     edges: list = field(default_factory=list)  # samples for values in float32 alone: NaN, infinities, extremes
     errors: list = field(default_factory=list)  # samples that PyTorch refuses; our message has the name's first word
     forms: bool = False  # whether the in-place and out= forms are tested too, under the case's name
+    elementwise: bool = False  # each element is judged alone, and gradients are compared at special values too
+    cancels_from: int = 3  # the first order of derivative (0 is the value) in which PyTorch subtracts near equals
+    undefined_at: tuple = ()  # the special values at which PyTorch's own answer is noise, or wrong
 
 
 SPECIAL = A([nan, inf, -inf, 0.0, -0.0, 1.0, -1.0, 0.5, 2.5, -3.5, 1e30, -1e30, 1e-30, 100.0, -100.0])
+SMALL = A([1e-12, -1e-9, 1e-7, -1e-5, 1e-4, -1e-3, 1e-2])
 ONE = [[(3, 4)], [()], [(0, 2)]]
 TWO = [[(3, 4), (3, 4)], [(2, 1, 3), (4, 1)], [(), (3,)], [(0, 3), (1, 3)], [(), ()]]
 CUBE = [[(2, 3, 4)]]
@@ -49,13 +53,18 @@ def named(name):
     return lambda T, *args, **options: getattr(T, name)(*args, **options)
 
 
+def each(*args, **rest):
+    """A row whose results are elementwise."""
+    return Case(*args, elementwise=True, **rest)
+
+
 def unary(name, dtypes=EVERY, forms=True, **rest):
-    return Case(name, named(name), ONE, dtypes, edges=[[SPECIAL]], forms=forms, **rest)
+    return Case(name, named(name), ONE, dtypes, edges=[[SPECIAL], [SMALL]], forms=forms, elementwise=True, **rest)
 
 
 def binary(name, dtypes, forms=True, **rest):
     rest.setdefault("edges", [[SPECIAL[:, None], SPECIAL]])
-    return Case(name, named(name), TWO, dtypes, errors=[[(3,), (4,)]], forms=forms, **rest)
+    return Case(name, named(name), TWO, dtypes, errors=[[(3,), (4,)]], forms=forms, elementwise=True, **rest)
 
 
 def assigned(x, index, value):

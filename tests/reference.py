@@ -34,20 +34,28 @@ def both(array, **options):
     return tl.tensor(array, **options), torch.tensor(array, **options)
 
 
-def assert_same(ours, theirs, tolerance=None):
-    """Equal structure, shapes and dtypes, and values that are close relative to the largest."""
+def assert_same(ours, theirs, tolerance=None, *, elementwise=False, cancels=False):
+    """Equal structure, shapes and dtypes, and close values.
+
+    A sum is only as exact as its largest terms, so values are close relative to the largest. With ``elementwise``,
+    each is close relative to itself. ``cancels`` then allows for the rounding of terms of about one as well.
+    """
     if isinstance(theirs, tuple | list):
         assert len(ours) == len(theirs)
         for pair in zip(ours, theirs):
-            assert_same(*pair, tolerance)
+            assert_same(*pair, tolerance, elementwise=elementwise, cancels=cancels)
     elif isinstance(theirs, torch.Tensor):
         assert isinstance(ours, tl.Tensor)
         assert (tuple(ours.shape), dtype_name(ours)) == (tuple(theirs.shape), dtype_name(theirs))
         got, wanted = to_numpy(ours), to_numpy(theirs)
         if dtype_name(theirs) in TOLERANCE:
             tolerance = tolerance or TOLERANCE[dtype_name(theirs)]
-            scale = min(float(np.abs(wanted[np.isfinite(wanted)]).max(initial=1)), 1e3)
-            np.testing.assert_allclose(got, wanted, tolerance, tolerance * scale)
+            if elementwise:
+                limits = torch.finfo(theirs.dtype)
+                floor = max(4 * limits.eps, tolerance / 100) if cancels else 2 * limits.tiny * limits.eps
+            else:
+                floor = tolerance * min(float(np.abs(wanted[np.isfinite(wanted)]).max(initial=1)), 1e3)
+            np.testing.assert_allclose(got, wanted, tolerance, floor)
         else:
             np.testing.assert_array_equal(got, wanted)
     else:

@@ -11,7 +11,6 @@ from reference import assert_same, both, output_of, python
 
 import tensorlite as tl
 import tensorlite.nn.functional as F
-from tensorlite._dispatch import Pointwise, intercept
 from tensorlite.backends import Backend, _selection
 
 
@@ -143,34 +142,6 @@ def test_a_library_with_immutable_arrays_works(monkeypatch):
         return y, T.autograd.grad(y.square().sum(), x)
 
     assert_same(run(tl, x.to(strict)), run(torch, theirs))
-
-
-def test_an_interceptor_sees_every_op_and_may_change_its_operands():
-    names = []
-
-    def lower_precision(op, operands, options):
-        names.append(op.name)
-        return op(*(x.bfloat16() if op.name == "matmul" else x for x in operands), **options)
-
-    w = tl.ones(2, 2, requires_grad=True)
-    with intercept(lower_precision):
-        y = (w.t() @ w).relu()
-    y.sum().backward()
-    assert names == ["permute", "matmul", "relu"] and (y.dtype, w.grad.dtype) == (tl.bfloat16, tl.float32)
-
-
-def test_a_subclass_with_its_own_format_takes_ops_over():
-    class Constant(tl.Tensor):
-        def __init__(self, value, shape):
-            super().__init__(0)
-            self.value, self._shape, self._array, self._plain = value, shape, None, None
-
-        def _handle_op(self, op, operands, options):
-            assert isinstance(op, Pointwise)
-            return Constant(op(*(x.value if x is self else x for x in operands), **options), self._shape)
-
-    result = (1 - Constant(tl.tensor(3.0), (10**9,))).exp()
-    assert (type(result), result.shape, result.value.item()) == (Constant, (10**9,), pytest.approx(np.exp(-2)))
 
 
 def test_small_work_imports_neither_numba_nor_pytorch():

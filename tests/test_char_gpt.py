@@ -28,7 +28,7 @@ def run(tmp_path, monkeypatch, capsys):
 
 
 def test_it_learns_the_text(run):
-    output = run(TEXT.encode(), "--steps", "300", "--prompt", "the c", "--length", "12")
+    output = run(TEXT.encode(), "--steps", "300", "--prompt", "the c", "--length", "12", "--seed", "1")
     first, *_, last = map(float, re.findall(r"loss (\S+)", output))
     assert last < 0.15 < 2 < first and output.endswith("the café is shut.\n")
 

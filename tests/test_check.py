@@ -8,7 +8,8 @@ import pytest
 from reference import output_of, python
 
 import tensorlite as tl
-from tensorlite import __main__, _check
+from tensorlite import __main__
+from tensorlite._commands import check as _check
 from tensorlite.backends import Backend, _selection
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -22,7 +23,11 @@ def cases(*names):
 def test_the_command_passes_the_default_backend_without_pytorch_or_pytest():
     program = """
         import runpy, sys
-        sys.modules.update(torch=None, pytest=None)
+        class Refusal:
+            def find_spec(self, name, *where):
+                if name in ("torch", "pytest"):
+                    raise ModuleNotFoundError(name)
+        sys.meta_path.insert(0, Refusal())
         sys.argv[1:] = ["check"]
         runpy.run_module("tensorlite", run_name="__main__")
     """
@@ -71,7 +76,7 @@ def test_a_wrong_kernel_is_caught_and_blamed(fault):
 
 def test_the_command_exits_with_a_failure(monkeypatch, capsys):
     monkeypatch.setattr(_selection, "_registry", {"faulty": Backend("faulty", np, {"relu": lambda _, x: abs(x)})})
-    monkeypatch.setattr(_check.check, "__defaults__", (cases("relu", "exp"), SMALL))
+    monkeypatch.setattr(_check.check.__wrapped__, "__defaults__", (cases("relu", "exp"), SMALL))
     monkeypatch.setattr(sys, "argv", ["tensorlite", "check", "--backend", "faulty"])
     try:
         with pytest.raises(SystemExit) as stopped:

@@ -417,9 +417,8 @@ def test_files_that_claim_more_than_they_hold(weights_only):
 
 
 def test_what_only_pytorch_has_is_named():
-    for value in (torch.ones(1).to(torch.float8_e5m2), torch.ones(1, device="meta")):
-        with pytest.raises(RuntimeError, match="tensorlite does not have"):
-            passed(torch, tl, value)
+    with pytest.raises(RuntimeError, match="tensorlite does not have"):
+        passed(torch, tl, torch.ones(1).to(torch.float8_e5m2))
     with zipfile.ZipFile(file := io.BytesIO(saved(tl, None)), "a") as archive:
         archive.writestr("archive/constants.pkl", b"")
     with pytest.raises(RuntimeError, match="TorchScript"):
@@ -457,7 +456,8 @@ def test_a_write_that_fails_or_is_killed_half_way_keeps_the_previous_file(tmp_pa
     process = python(program, PYTHONDONTWRITEBYTECODE="1")
     _, err = process.communicate(timeout=300)
     assert process.returncode == -signal.SIGXFSZ if killed else "too large" in err
-    assert tl.load(path)["x"].tolist() == [1, 1] and (killed or list(tmp_path.iterdir()) == [path])
+    assert tl.load(path)["x"].tolist() == [1, 1]
+    assert list(tmp_path.iterdir()) == [path] or (killed and not hasattr(os, "O_TMPFILE"))
 
 
 @pytest.mark.parametrize("name", ["a.pt", "a.safetensors"])

@@ -140,3 +140,13 @@ def test_arguments_and_values_are_validated():
 def test_a_missing_family_says_so():
     with pytest.raises(AttributeError, match="not supported"):
         tl.distributions.ContinuousBernoulli(0.3)
+
+
+@pytest.mark.parametrize("probs", ["float32", "float64"])
+@pytest.mark.parametrize("value", ["float32", "float64"])
+def test_bernoulli_log_prob_has_the_dtype_of_its_value(probs, value):
+    def run(T):
+        bernoulli = T.distributions.Bernoulli(T.full((2,), 0.25, dtype=getattr(T, probs)))
+        return bernoulli.log_prob(T.tensor([0, 1], dtype=getattr(T, value)))
+
+    assert_same(run(tl), run(torch), 1e-6)

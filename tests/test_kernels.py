@@ -12,6 +12,7 @@ from reference import assert_same, both, to_numpy
 
 import tensorlite as tl
 import tensorlite.nn.functional as F
+from tensorlite._core.generator import Counter
 from tensorlite.backends._numba import buffers, winograd
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -173,7 +174,7 @@ def winograd_results(monkeypatch):
 def test_winograd_in_all_three_directions(shape, filters, padding, winograd_results):
     arrays = normal(*shape), normal(filters, shape[1], 3, 3) / 20, normal(filters)
     assert_matches_float64(lambda T, x, w, b: T.conv2d(x, w, b, 1, padding), *arrays)
-    assert winograd_results == [True] * 3
+    assert winograd_results == [padding != (3, 2), True, True]  # rows that see only padding must be exactly the bias
     with tl.backend("numba", conv_engine="direct"):
         assert_matches_float64(lambda T, x, w, b: T.conv2d(x, w, b, 1, padding), *arrays)
     assert len(winograd_results) == 3
@@ -320,9 +321,13 @@ def test_dropout_at_its_limits(backend):
         F.dropout(x, 1.5)
 
 
-def test_dropout_masks_are_fair_independent_and_the_same_on_every_backend_and_layout(backend):
+@pytest.mark.parametrize("stream", ["twister", "counter"])
+def test_dropout_masks_are_fair_independent_and_the_same_on_every_backend(backend, stream):
     def kept(x):
-        return to_numpy(F.dropout(x, 0.3, generator=tl.Generator().manual_seed(5)))
+        generator = tl.Generator().manual_seed(5)
+        if stream == "counter":
+            generator._stream = Counter(5)
+        return to_numpy(F.dropout(x, 0.3, generator=generator))
 
     x = tl.ones(10, 37, 30, 20)
     mask, other = kept(x), to_numpy(F.dropout(x, 0.3))
@@ -331,7 +336,10 @@ def test_dropout_masks_are_fair_independent_and_the_same_on_every_backend_and_la
     )
     for neighbour in (other, *(np.roll(mask, shift) for shift in (1, 2, 16, 600, 1024, 65536))):
         assert abs(np.corrcoef(mask.ravel(), neighbour.ravel())[0, 1]) < 0.01
-    assert (kept(x.contiguous(memory_format=tl.channels_last)) == mask).all()
+    relaid = kept(x.contiguous(memory_format=tl.channels_last))
+    if stream == "twister":  # as in PyTorch, it fills the mask in the order of memory
+        relaid = relaid.transpose(0, 2, 3, 1).reshape(mask.shape)
+    assert (relaid == mask).all()
     with tl.backend("numpy"):
         assert (kept(x.cpu()) == mask).all()
 

@@ -267,3 +267,16 @@ def test_further_arguments_and_methods():
 )  # fmt: skip
 def test_misuse_raises_as_in_pytorch(text):
     check_refused(lambda T: eval(f"T.nn.{text}", {"T": T}))
+
+
+@pytest.mark.parametrize(
+    ("shape", "mode"), [((2, 3, 4), "linear"), ((2, 3, 4, 5), "bilinear"), ((2, 3, 2, 4, 5), "nearest")]
+)
+def test_resizing_to_the_same_size_gives_pytorchs_layout(shape, mode):
+    def strides(T):
+        x = T.ones(shape)
+        last = x.movedim(1, -1).contiguous().movedim(-1, 1)
+        inputs = x, x.mT, x.transpose(0, 1), last, last.mT
+        return [T.nn.functional.interpolate(each, each.shape[2:], mode=mode).stride() for each in inputs]
+
+    assert strides(tl) == strides(torch)

@@ -85,7 +85,7 @@ def test_the_example_plugin_installs_and_runs(tmp_path):
     subprocess.run([sys.executable, *install, tmp_path / "site", source], check=True)
     program = f"""
         import sys, tensorlite as tl
-        from tensorlite import _check
+        from tensorlite._commands import check as _check
         sys.path.append({str(tmp_path / "site")!r})
         print(tl.ones(1).to("scipy").backend.name, "scipy" in tl.backends.available())
         with tl.backend("scipy") as plugin:

@@ -177,3 +177,7 @@ def test_the_meter_weighs_batches_by_their_size(backend):
     accuracy = (scores.topk(2).indices == target[:, None]).any(1).double().mean()
     loss = torch.nn.functional.cross_entropy(scores, target)
     assert [meter.count, meter.loss, meter.accuracy] == pytest.approx([10, loss.item(), accuracy.item()])
+
+
+def test_a_new_parameter_has_no_attributes_of_its_own():
+    assert vars(tl.nn.Parameter(tl.ones(1))) == vars(torch.nn.Parameter(torch.ones(1))) == {}

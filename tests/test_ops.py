@@ -5,8 +5,8 @@ import zlib
 import numpy as np
 import pytest
 import torch
-from op_table import all_cases
-from reference import assert_same, finish, to_numpy
+from op_table import SMALL, SPECIAL, all_cases
+from reference import assert_same, both, finish, to_numpy
 
 import tensorlite as tl
 
@@ -56,10 +56,14 @@ def dtypes_of(case, backend):
     return [name for name in case.dtypes if backend.device.type in ("cpu", "cuda") or "float16" not in name]
 
 
+def judge(case, got, wanted, order=0):
+    assert_same(got, wanted, elementwise=case.elementwise, cancels=order >= case.cancels_from)
+
+
 def compare_values(case, sample, dtype, layout=lambda x: x):
     ours, theirs = (inputs(T, case, sample, dtype, layout) for T in (tl, torch))
     got, wanted = case.call(tl, *ours), case.call(torch, *theirs)
-    assert_same(got, wanted)
+    judge(case, got, wanted)
     assert_same(ours, theirs)
     return ours, theirs, flat(got), flat(wanted)
 
@@ -113,7 +117,37 @@ def derivatives(T, case, sample, dtype):
 def test_first_and_second_derivatives(case, backend):
     for dtype in {"float64", "complex128"} & set(case.dtypes):
         for sample in case.samples:
-            assert_same(derivatives(tl, case, sample, dtype), derivatives(torch, case, sample, dtype))
+            got, wanted = (derivatives(T, case, sample, dtype) for T in (tl, torch))
+            for order, *pair in zip((0, 1, 1, 2), got, wanted, strict=True):
+                judge(case, *pair, order)
+
+
+def at_special_values(T, case, dtype):
+    """The results, and the gradients of each, for every combination of special values.
+
+    Operands have the whole shape, so that no sum hides an element. They are strided, since PyTorch's vector code
+    treats NaN otherwise than its scalar code, and which elements each gets depends on the CPU.
+    """
+    values = [x for x in SPECIAL if not np.isclose(x, case.undefined_at, atol=0, equal_nan=True).any()]
+    grid = np.meshgrid(*[values] * len(case.samples[0]))
+    xs = [strided(T.tensor(each.reshape(-1, 1)).to(getattr(T, dtype))).requires_grad_() for each in grid]
+    results = flat(case.call(T, *xs))
+    tracked = [y for y in results if y.requires_grad]
+    options = {"retain_graph": True, "materialize_grads": True}
+    return results, [T.autograd.grad(y, xs, strided(T.full_like(y, 1.5)), **options) for y in tracked]
+
+
+def takes_floats(case):
+    arrays = [spec for spec in case.samples[0] if isinstance(spec, np.ndarray)]
+    return "float32" in case.dtypes and all(x.dtype.kind == "f" for x in arrays)
+
+
+@rows(lambda case: case.elementwise and takes_floats(case))
+def test_gradients_at_special_values(case, backend):
+    for dtype in {"float32", "float64"} & set(case.dtypes):
+        got, wanted = (at_special_values(T, case, dtype) for T in (tl, torch))
+        for order, pair in enumerate(zip(got, wanted)):
+            judge(case, *pair, order)
 
 
 @rows(lambda case: case.errors)
@@ -144,6 +178,22 @@ def test_in_place_and_out_forms(case, backend):
         return out, whole, base, T.autograd.grad((whole * 2 + base).sum(), leaves) if leaves else ()
 
     assert_same(run(tl), run(torch))
+
+
+@pytest.mark.parametrize("cancels", [False, True])
+def test_a_large_element_does_not_excuse_the_others(cancels):
+    ours, theirs = both(SPECIAL.astype("float32"))
+    assert_same(ours.abs(), theirs.abs(), elementwise=True, cancels=cancels)
+    with pytest.raises(AssertionError):
+        assert_same(ours.abs() + 0.015, theirs.abs(), elementwise=True, cancels=cancels)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_small_element_must_have_its_digits(dtype):
+    ours, theirs = both(SMALL.astype(dtype))
+    assert_same(ours.expm1(), theirs.expm1(), elementwise=True)
+    with pytest.raises(AssertionError):
+        assert_same(ours.exp() - 1, theirs.expm1(), elementwise=True)
 
 
 def test_the_comparison_notices_differences():

@@ -1,5 +1,9 @@
 """What users get from the wheel."""
 
+import ast
+import gzip
+import pickle
+import pkgutil
 import shutil
 import subprocess
 import sys
@@ -41,3 +45,34 @@ def test_the_wheel_is_whole_and_typed(tmp_path):
     command = [sys.executable, "-m", "mypy", "--follow-imports=silent", "--no-site-packages", "model.py"]
     checked = subprocess.run(command, cwd=site, capture_output=True, text=True)
     assert checked.returncode == 0 and '.Tensor"' in checked.stdout, checked.stdout
+
+
+def test_functions_and_classes_that_a_release_pickled_by_a_private_path_still_load():
+    stored = pickle.loads(gzip.decompress((ROOT / "tests" / "data" / "functions_v1.pkl.gz").read_bytes()))
+    assert len(stored) > 300
+    assert [name for name, value in stored.items() if value != pkgutil.resolve_name(name)] == []
+
+
+def _members_used_in(folder):
+    """The attributes that the source reads, by name, each with what it reads them from."""
+    for path in (ROOT / "tensorlite" / folder).rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Attribute):
+                yield node.attr, ast.unparse(node.value)
+
+
+def test_the_core_lists_the_methods_that_it_needs_from_above():
+    from tensorlite._core import ATTACHED_FROM_ABOVE
+    from tensorlite._dispatch.publishing import FORMS
+
+    attached = {form.name for form in FORMS if form.kind != "function"}
+    # Sets, dicts, dtypes, arrays and modules have members of these names too.
+    ambiguous = {"__init__", "add", "values", "type", "itemsize", "is_complex", "transpose", "item", "view"}
+    modules = ("math", "_kernels", "backend.xp")
+    used = {name for name, owner in _members_used_in("_core") if name in attached - ambiguous and owner not in modules}
+    assert used == set(ATTACHED_FROM_ABOVE)
+
+
+def test_layers_and_optimizers_touch_no_arrays():
+    for folder in ("nn", "optim", "distributions", "amp"):
+        assert not {name for name, _ in _members_used_in(folder)} & {"_array", "_read", "_export", "xp"}

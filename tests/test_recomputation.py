@@ -12,7 +12,7 @@ from sequence_reference import check, derivatives, flattened, normal
 
 import tensorlite as tl
 from tensorlite import nn
-from tensorlite.utils.checkpoint import CheckpointError, checkpoint, checkpoint_sequential
+from tensorlite.utils.checkpoint import CheckpointError, checkpoint, checkpoint_sequential, set_checkpoint_early_stop
 
 
 def kept(function, *args, **kwargs):
@@ -151,3 +151,38 @@ def test_the_reentrant_form_keeps_its_limits():
         assert not checkpoint(nn.Linear(2, 2), tl.ones(2), use_reentrant=True).requires_grad
     with pytest.warns(UserWarning, match="use_reentrant"), pytest.raises(ValueError, match="keyword"):
         checkpoint(tl.sum, normal(tl, 2), dim=0)
+
+
+@pytest.mark.parametrize("early_stop, overridden, runs", [(True, None, 1), (False, None, 2), (True, False, 2)])
+def test_the_second_run_stops_when_it_has_enough(early_stop, overridden, runs):
+    ends, x = [], tl.ones(3, requires_grad=True)
+
+    def function(x):
+        y = x.sin()
+        ends.append(None)
+        return y + 1
+
+    with contextlib.nullcontext() if overridden is None else set_checkpoint_early_stop(overridden):
+        y = kept(function, x, early_stop=early_stop)
+    y.sum().backward()
+    assert len(ends) == runs
+    assert_equal(x.grad, x.cos())
+
+
+def test_the_determinism_check_can_be_turned_off():
+    def gradient(check):
+        functions, x = [tl.sin, tl.cos], tl.ones(3, requires_grad=True)
+        kept(lambda x: functions.pop()(x), x, determinism_check=check).sum().backward()
+        return x.grad
+
+    assert_equal(gradient("none"), -tl.ones(3).sin())
+    with pytest.raises(CheckpointError):
+        gradient("default")
+    with pytest.raises(ValueError, match="determinism_check"):
+        gradient("some")
+
+
+def test_the_reentrant_form_does_not_record_its_first_run():
+    recording, x = [], tl.ones(3, requires_grad=True)
+    checkpoint(lambda x: recording.append(tl.is_grad_enabled()) or x.sin(), x, use_reentrant=True).sum().backward()
+    assert recording == [False, True]

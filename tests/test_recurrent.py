@@ -123,6 +123,7 @@ def test_autocast_lets_half_precision_in_and_the_profiler_does_not():
     layer, x = tl.nn.LSTM(4, 3), tl.randn(3, 2, 4).bfloat16()
     with tl.amp.autocast("cpu"):
         output = layer(x)[0]
+        assert output.dtype == layer(x.float())[0].dtype == tl.bfloat16
     assert tl.allclose(output.float(), layer(x.float())[0], atol=0.02)
     with tl.profiler.profile(), pytest.raises(ValueError, match="bfloat16"):
         layer(x)

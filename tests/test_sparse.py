@@ -511,39 +511,57 @@ def test_scipy_products_with_unsorted_columns_are_accepted():
     same(x @ x, sparse.from_scipy(a @ a))
 
 
-@pytest.mark.parametrize("table", sorted({table for table, _ in all_cases()}))
-def test_every_op_in_the_tables_gives_the_dense_result_or_refuses(table):
+# The rows that refuse a sparse first operand, by the start of their names, and what they say. Every other must work.
+REFUSALS = {
+    "index assignment": "elements cannot be set",
+    "as_strided": "has no strides",
+    **dict.fromkeys(["in place", "diagonal_scatter"], "a write would be lost"),
+    **dict.fromkeys(
+        "index_put index_add index_reduce index_fill scatter masked_scatter select_scatter slice_scatter".split(),
+        "the result is not sparse",
+    ),
+}
+
+
+def takes_a_random_float_tensor_first(case):
+    if "first_order" in case.call.__qualname__:  # it returns a gradient, which has only the pattern
+        return False
+    return (
+        "float64" in case.dtypes
+        and case.samples
+        and isinstance(first := next(iter(case.samples[0]), None), tuple)
+        and first
+    )
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        pytest.param(case, id=f"{table}:{case.name}")
+        for table, case in all_cases()
+        if takes_a_random_float_tensor_first(case)
+    ],
+)
+def test_every_op_in_the_tables_gives_the_dense_result_or_a_listed_refusal(case):
     warnings.simplefilter("ignore", sparse.DenseFallbackWarning)
-    rng, wrong, agreed = np.random.default_rng(0), [], 0
-    for case in (case for name, case in all_cases() if name == table and "float64" in case.dtypes):
-        sample = case.samples and case.samples[0]
-        if "first_order" in case.call.__qualname__:  # it returns a gradient, which has only the pattern
-            continue
-        if not sample or not isinstance(sample[0], tuple) or not sample[0]:
-            continue
-        arrays = [rng.uniform(*case.domain, each) if isinstance(each, tuple) else each for each in sample]
-        arrays[0][rng.random(sample[0]) < 0.4] = 0
-        for rank in {1, len(sample[0])}:
-            found = []
-            for convert in (tl.Tensor.clone, operator.methodcaller("to_sparse", rank)):
-                first, *others = map(tl.tensor, arrays)
-                try:
-                    results = [x for _, x in leaves(case.call(tl, convert(first.requires_grad_()), *others))]
-                    results = [x.to_dense() for x in results if isinstance(x, tl.Tensor)]
-                    total = sum(x.abs().sum() for x in results)
-                    slope = (
-                        tl.autograd.grad(total, first, allow_unused=True)[0]
-                        if getattr(total, "grad_fn", None)
-                        else None
-                    )
-                    found.append((results, None if slope is None else slope.nan_to_num(0, 0, 0)[first != 0]))
-                except Exception as error:
-                    found.append(error)
-            if isinstance(found[0], Exception) or (isinstance(found[1], Exception) and "sparse" in str(found[1])):
-                continue
-            try:
-                tl.testing.assert_close(found[1], found[0], equal_nan=True)
-                agreed += 1
-            except (AssertionError, TypeError) as error:
-                wrong.append((case.name, rank, str(found[1] if isinstance(found[1], Exception) else error)[:150]))
-    assert not wrong and agreed, "\n".join(map(str, wrong))
+    rng, sample = np.random.default_rng(0), case.samples[0]
+    arrays = [rng.uniform(*case.domain, each) if isinstance(each, tuple) else each for each in sample]
+    arrays[0][rng.random(sample[0]) < 0.4] = 0
+
+    def results_and_slope(convert):
+        first, *others = map(tl.tensor, arrays)
+        results = [x for _, x in leaves(case.call(tl, convert(first.requires_grad_()), *others))]
+        results = [x.to_dense() for x in results if isinstance(x, tl.Tensor)]
+        tracked = [x.abs().sum() for x in results if x.requires_grad]
+        slope = tl.autograd.grad(sum(tracked), first, allow_unused=True)[0] if tracked else None
+        return results, None if slope is None else slope.nan_to_num(0, 0, 0)[first != 0]
+
+    wanted = results_and_slope(tl.Tensor.clone)
+    refusal = next((words for start, words in REFUSALS.items() if case.name.startswith(start)), None)
+    for rank in {1, len(sample[0])}:
+        to_sparse = operator.methodcaller("to_sparse", rank)
+        if refusal:
+            with pytest.raises(RuntimeError, match=refusal):
+                results_and_slope(to_sparse)
+        else:
+            tl.testing.assert_close(results_and_slope(to_sparse), wanted, equal_nan=True)

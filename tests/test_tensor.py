@@ -14,7 +14,7 @@ from op_table import EVERY
 from reference import assert_same, dtype_name
 
 import tensorlite as tl
-from tensorlite.ops._stubs import stub
+from tensorlite._commands.stubs import stub
 
 DTYPES = (*EVERY, "int16")
 
@@ -347,3 +347,9 @@ def test_factorisations_return_their_own_types(name):
     assert type(ours) is getattr(tl.return_types, type(theirs).__name__)
     assert ours._fields == theirs.__match_args__
     assert type(pickle.loads(pickle.dumps(ours))) is type(ours)
+
+
+def test_the_airy_function_far_from_zero():
+    far = [-1e7, -3e6, 2e6, 1e30]
+    ours, theirs = (T.special.airy_ai(T.tensor(far, dtype=T.float64)) for T in (tl, torch))
+    assert_same(ours, theirs, 1e-5)  # the phase is in the billions, so rounding leaves it six digits

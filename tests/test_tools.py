@@ -68,6 +68,72 @@ def test_estimate_memory_predicts_a_larger_batch():
     assert estimate == pytest.approx(peak, rel=0.2)
 
 
+class Recurrent(nn.LSTM):
+    def forward(self, x):
+        start = tl.zeros(1, len(x), self.hidden_size)  # with no device, as in programs written for the CPU
+        return super().forward(x * (tl.rand(()).item() < 2), (start, start))[0]
+
+
+class Reading(nn.Linear):
+    def forward(self, x):
+        return super().forward(x / x.max().item())
+
+
+MEMORY_JOBS = {
+    "in place": (
+        lambda: nn.Sequential(nn.Conv2d(1, 16, 3), nn.ReLU(True), nn.MaxPool2d(2), nn.Conv2d(16, 8, 3, 2)),
+        lambda size: tl.randn(size, 1, 28, 28),
+    ),
+    "optimizer": (lambda: nn.Linear(512, 1024), lambda size: tl.randn(size, 512)),
+    "attention": (
+        lambda: nn.Sequential(nn.Embedding(50, 32), nn.TransformerEncoderLayer(32, 4, 64, batch_first=True)),
+        lambda size: tl.randint(50, (size, 48)),
+    ),
+    "recurrent": (lambda: Recurrent(32, 64, batch_first=True), lambda size: tl.randn(size, 30, 32)),
+    "values": (lambda: Reading(16, 256), lambda size: tl.randn(size, 64, 16)),
+}
+
+
+@pytest.mark.parametrize("backend_name", ["numba", "numpy"])
+@pytest.mark.parametrize("job", MEMORY_JOBS)
+def test_estimate_memory_against_whole_steps(job, backend_name):
+    build, batch = MEMORY_JOBS[job]
+
+    def train():
+        model, x = build(), batch(64)
+        optimizer = tl.optim.Adam(model.parameters())
+        for _ in range(2):
+            optimizer.zero_grad()
+            model(x).log_softmax(-1).mean().backward()
+            optimizer.step()
+
+    with tl.backend(backend_name), buffers.bypassed():
+        model, example, state = build(), batch(1), tl.get_rng_state()
+        estimate = tl.debug.estimate_memory(model, example, batch_size=64)
+        assert tl.get_rng_state().equal(state) and all(x.is_cpu and x.grad is None for x in model.parameters())
+        train()  # compiles
+        tracemalloc.start()
+        train()
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert estimate == pytest.approx(peak, rel=0.2)
+
+
+def test_estimate_memory_takes_none():
+    large, real = nn.Linear(100_000, 100_000, device="meta"), Recurrent(500, 500, batch_first=True)
+    tl.debug.estimate_memory(real, tl.ones(1, 2, 500), 2)  # so that imports are not counted
+    tracemalloc.start()
+    try:
+        estimate = tl.debug.estimate_memory(large, tl.empty(1, 100_000, device="meta"), 1)
+        assert estimate == pytest.approx(4 * large.weight.nbytes, rel=0.001)  # with its gradient, and Adam's two
+        assert tl.debug.estimate_memory(real, tl.ones(1, 2, 500), 10**7) > 1e11
+        assert tracemalloc.get_traced_memory()[1] < 1e6
+    finally:
+        tracemalloc.stop()
+    with pytest.raises(NotImplementedError, match="meta"):
+        tl.debug.estimate_memory(Reading(2, 2, device="meta"), tl.ones(1, 2), 8)
+
+
 def test_detect_anomaly_names_the_forward_line():
     x = tl.zeros(2, requires_grad=True)
     with pytest.raises(RuntimeError, match="nan") as caught, tl.autograd.detect_anomaly():

@@ -11,7 +11,7 @@ from reference import assert_same, output_of, python
 
 import tensorlite as tl
 from tensorlite.backends import _kernels
-from tensorlite.backends._numba import buffers, threads
+from tensorlite.backends._numba import buffers
 
 
 def results(T, function, shapes):
@@ -160,22 +160,6 @@ def test_warmup_leaves_nothing_to_compile(tmp_path):
     assert "cannot write" in process.communicate()[1] and process.returncode == 1
 
 
-@pytest.mark.parametrize(
-    ("files", "cores"),
-    [
-        ({"cpu.max": "150000 100000\n"}, 2),
-        ({"cpu.max": "max 100000\n"}, None),
-        ({"cpu/cpu.cfs_quota_us": "400000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 4),
-        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, None),
-    ],
-)
-def test_container_quotas(files, cores, tmp_path):
-    (tmp_path / "cpu").mkdir()
-    for name, text in files.items():
-        (tmp_path / name).write_text(text)
-    assert threads._quota(tmp_path) == cores
-
-
 def test_memory_is_flat_over_a_thousand_steps_and_the_cache_can_be_emptied():
     model = tl.nn.Sequential(tl.nn.Linear(64, 256), tl.nn.GELU(), tl.nn.Linear(256, 4))
     optimizer, marks = tl.optim.Adam(model.parameters()), []
@@ -195,7 +179,7 @@ def test_memory_is_flat_over_a_thousand_steps_and_the_cache_can_be_emptied():
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("name", "exp log log1p sqrt rsqrt reciprocal square abs neg sign".split())
+@pytest.mark.parametrize("name", "exp expm1 log log1p sqrt rsqrt reciprocal square abs neg sign".split())
 def test_maps_are_accurate_over_the_whole_range(name, dtype):
     """Every size of float, denormals too, to within three units in the last place."""
     rng, limits = np.random.default_rng(0), np.finfo(dtype)

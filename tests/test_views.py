@@ -203,3 +203,21 @@ def test_elementwise_results_follow_the_layout_of_the_first_operand():
         ]
 
     assert run(tl) == run(torch)
+
+
+@pytest.mark.parametrize("dim", [0, 1, 3])
+@pytest.mark.parametrize("last", [(True, True), (True, False), (False, False)])
+def test_joining_keeps_a_layout_that_all_parts_have(last, dim):
+    def strides(T):
+        formats = [T.channels_last if each else T.contiguous_format for each in last]
+        return T.cat([T.ones(2, 3, 4, 5).contiguous(memory_format=each) for each in formats], dim).stride()
+
+    assert strides(tl) == strides(torch)
+
+
+def test_a_gradient_in_the_private_layout_is_split_among_joined_parts(backend):
+    def run(T):
+        x, weight = T.arange(96.0).sin().view(2, 3, 4, 4).requires_grad_(), T.arange(180.0).cos().view(4, 5, 3, 3)
+        return T.autograd.grad(T.nn.functional.conv2d(T.cat([x, x[:, 1:] * 2], 1), weight).square().sum(), x)
+
+    assert_same(run(tl), run(torch))

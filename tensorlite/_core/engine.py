@@ -8,11 +8,10 @@ from functools import partial
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
-from ..backends._host import QUIET
 from ..backends._selection import CHOSEN, get_backend
-from .graph import Hooks, Leaf, Node
+from .graph import Bundle, Hooks, Leaf, Node
+from .interception import watched_backward
 from .modes import LOCAL, set_grad_enabled
-from .watching import BACKWARD_WATCHERS, watched
 
 if TYPE_CHECKING:
     from .tensor import Tensor
@@ -48,6 +47,8 @@ def run(
     roots = [_node_of(op, "tensors", *each) for each in enumerate(outputs)]
     targets = [_node_of(op, "inputs", *each) for each in enumerate(inputs or ())]
     if accumulate:
+        for mode in LOCAL.state.modes:
+            mode.before_accumulating()
         for tensor in inputs or ():
             tensor.retain_grad()
     token, outermost = CHOSEN.set(get_backend()), _AT_END.get() is None
@@ -57,8 +58,7 @@ def run(
         with set_grad_enabled(create_graph):
             walk = _Walk(roots, set(targets), accumulate, create_graph if retain_graph is None else retain_graph)
             for root, output, grad in zip(roots, outputs, grads):
-                seed = _seed(op, output, grad)
-                walk.pending[root] = walk.pending[root] + seed if root in walk.pending else seed
+                walk.add(root, _seed(op, output, grad))
             walk.run()
             for callback in _AT_END.get() or () if outermost else ():
                 callback()
@@ -67,6 +67,31 @@ def run(
             _AT_END.set(None)
         CHOSEN.reset(token)
     return [walk.captured.get(target) for target in targets]
+
+
+def run_since(start: int, seeds: Sequence[tuple[Tensor, Tensor]]) -> dict[Node, Tensor]:
+    """Inside a backward pass, send gradients back from outputs through just the nodes numbered after ``start``.
+
+    Returns the gradients that have reached older nodes, for the outer pass to take on.
+    """
+    roots = [output._node_for("backward") for output, _ in seeds]
+    walk = _Walk(roots, set(), True, LOCAL.state.recording, start)
+    for root, (_, grad) in zip(roots, seeds):
+        walk.add(root, grad)
+    token = CHOSEN.set(get_backend())
+    try:
+        walk.run()
+    finally:
+        CHOSEN.reset(token)
+    return walk.pending
+
+
+def release(outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> None:
+    """Drop what a pass from ``outputs`` to ``inputs`` would have dropped, had it not retained the graph."""
+    walk = _Walk([x._node_for("grad") for x in outputs], {x._node_for("grad") for x in inputs}, False, False)
+    for node in walk.nodes:
+        if node.saved and walk.wanted and not walk.wanted.isdisjoint(node.edges):
+            node.release()
 
 
 def _node_of(op: str, name: str, position: int, tensor: Tensor) -> Node:
@@ -94,12 +119,14 @@ def _seed(op: str, output: Tensor, grad: Tensor | None) -> Tensor:
 
 
 class _Walk:
-    def __init__(self, roots: list[Node], targets: set[Node], accumulate: bool, retain_graph: bool) -> None:
+    def __init__(
+        self, roots: list[Node], targets: set[Node], accumulate: bool, retain_graph: bool, oldest: int = 0
+    ) -> None:
         self.targets, self.accumulate, self.retain_graph = targets, accumulate, retain_graph
         self.pending: dict[Node, Any] = {}
         self.captured: dict[Node, Tensor] = {}
         self.unshared: set[Node] = set()  # leaves whose pending gradient nothing else refers to
-        self.nodes = _ancestors(roots, min((target.number for target in targets), default=0))
+        self.nodes = _ancestors(roots, min((target.number for target in targets), default=oldest))
         self.wanted: set[Node] | None = None
         if targets:
             self.wanted = set(targets)
@@ -107,33 +134,18 @@ class _Walk:
                 if not self.wanted.isdisjoint(node.edges):
                     self.wanted.add(node)
 
+    def add(self, node: Node, grad: Tensor) -> None:
+        self.pending[node] = self.pending[node]._plus(grad) if node in self.pending else grad
+
     def run(self) -> None:
         """Visit nodes from the newest to the oldest, so that all of a gradient has arrived before it is used."""
-        from .tensor import wrap  # which is built on this module
-
-        pending, wanted, backend, quietly = self.pending, self.wanted, None, QUIET.copy().run
-        bare: dict[Node, Any] = {}  # gradients that are still arrays. See ``Primitive.on_small_arrays``
-        odd: list[tuple[Node, Tensor]] = []
-        state = LOCAL.state
-        lean = wanted is None and not (state.recording or state.interceptors or BACKWARD_WATCHERS)
+        pending, wanted, state, backend = self.pending, self.wanted, LOCAL.state, None
         for node in self.nodes:
-            grad, array = pending.pop(node, None), bare.pop(node, None)
-            if lean and node.hooks is None and (grad is None or array is None):
-                source = array if grad is None else getattr(grad, "_array", None)
-                if source is not None and quietly(node.backward_on_arrays, source, bare, odd):
-                    if not self.retain_graph:
-                        node.release()
-                    while odd:
-                        self.send(node, *odd.pop(), False)
-                    continue
-            if array is not None:
-                part = wrap(array.copy() if type(node) is Leaf else array, node.backend)
-                grad = part if grad is None else grad + part
-                self.unshared.add(node)
+            grad = pending.pop(node, None)
             if grad is None or (wanted is not None and node not in wanted):
                 continue
-            if node.backend is not backend:
-                CHOSEN.set(backend := node.backend)
+            if node.description.backend is not backend:
+                CHOSEN.set(backend := node.description.backend)
             hooks, edges = node.hooks, node.edges
             if hooks is not None:
                 self.unshared.discard(node)
@@ -141,35 +153,41 @@ class _Walk:
             if wanted is not None:
                 if not self.accumulate and node in self.targets:
                     self.captured[node] = grad
-                edges = [edge if edge in wanted else None for edge in edges]
+                if not wanted.issuperset(filter(None, edges)):
+                    edges = [edge if edge in wanted else None for edge in edges]
+                if type(node) is not Leaf and not any(edges):
+                    continue
             if type(node) is Leaf:
                 if self.accumulate:
                     _accumulate(node, grad, node in self.unshared)
-            elif wanted is None or any(edges):
-                if grad._handle_op is not None and not node.takes_sparse:
-                    grad = grad.to_dense()
-                if hooks is None and not BACKWARD_WATCHERS:
-                    parts = node.backward(grad, edges)
+                continue
+            if grad._is_sparse and not node.takes_sparse:
+                grad = grad.to_dense()
+            if hooks is None and not state.modes:
+                parts = node.backward(grad, edges)
+            else:
+                parts = watched_backward(node, partial(_backward_with_hooks, node, hooks or Hooks(), grad, edges))
+            if node.saved and not self.retain_graph:
+                node.release()
+            for edge, part in zip(edges, parts):
+                if edge is None or part is None:
+                    continue
+                if part._description is not edge.description:
+                    part = _conform(node, part, edge)
+                if edge in pending:
+                    pending[edge] = pending[edge]._plus(part)
+                    if type(edge) is Leaf:
+                        self.unshared.add(edge)
                 else:
-                    parts = watched(node, partial(_backward_with_hooks, node, hooks or Hooks(), grad, edges))
-                if not self.retain_graph:
-                    node.release()
-                for edge, part in zip(edges, parts):
-                    if edge is not None and part is not None:
-                        self.send(node, edge, part, node.returns_new_tensors and hooks is None and part is not grad)
-
-    def send(self, node: Node, edge: Node, part: Tensor, is_new: bool) -> None:
-        if part._shape != edge.shape or part._dtype is not edge.dtype:
-            part = _conform(node, part, edge)
-        earlier = self.pending.get(edge)
-        self.pending[edge] = part if earlier is None else earlier + part
-        if type(edge) is Leaf and (is_new or earlier is not None):
-            self.unshared.add(edge)
+                    pending[edge] = part
+                    if type(edge) is Leaf and node.returns_new_tensors and hooks is None and part is not grad:
+                        self.unshared.add(edge)
 
 
 def _ancestors(roots: list[Node], oldest: int) -> list[Node]:
     """The nodes that ``roots`` depend on, newest first. None older than ``oldest`` can lead to it."""
-    seen, unvisited = set(roots), list(roots)
+    seen = {root for root in roots if root.number >= oldest}
+    unvisited = list(seen)
     while unvisited:
         for edge in unvisited.pop().edges:
             if edge is not None and edge not in seen and edge.number >= oldest:
@@ -178,10 +196,11 @@ def _ancestors(roots: list[Node], oldest: int) -> list[Node]:
     return sorted(seen, key=attrgetter("number"), reverse=True)
 
 
-def _conform(node: Node, grad: Tensor, edge: Node) -> Tensor:
+def _conform(node: Node, grad: Any, edge: Node) -> Any:
     """Undo the forward pass's broadcasting and promotion, once for all ops."""
-    assert edge.shape is not None
-    if grad._shape != edge.shape:
+    if type(grad) is Bundle:
+        return grad
+    if grad._shape != edge.description.shape:
         try:
             grad = grad.sum_to_size(edge.shape)
         except RuntimeError:
@@ -189,7 +208,7 @@ def _conform(node: Node, grad: Tensor, edge: Node) -> Tensor:
                 f"backward: {node.name()} returned an invalid gradient: got shape {grad._shape}, "
                 f"but it must be {edge.shape}, or a shape which that broadcasts to"
             ) from None
-    return grad if grad._dtype is edge.dtype else grad.to(edge.dtype)
+    return grad if grad._dtype is edge.description.dtype else grad.to(edge.dtype)
 
 
 def _run_tensor_hooks(hooks: Hooks, grad: Tensor) -> Tensor:
@@ -197,7 +216,7 @@ def _run_tensor_hooks(hooks: Hooks, grad: Tensor) -> Tensor:
         grad = _checked(hook, grad, hook(grad))
     for reference in list(hooks.retained.values()):
         if (tensor := reference()) is not None:
-            tensor._grad = grad.clone() if tensor._grad is None else tensor._grad + grad
+            tensor._grad = grad.clone() if tensor._grad is None else tensor._grad._plus(grad)
     return grad
 
 
@@ -227,15 +246,15 @@ def _accumulate(leaf: Leaf, grad: Tensor, unshared: bool) -> None:
     if leaf.hooks is not None:
         for hook in list(leaf.hooks.before.values()):
             grad = _checked(hook, grad, (hook((grad,)) or (None,))[0])
-    if tensor._handle_op is not None:
+    if tensor._is_sparse:
         grad = grad.sparse_mask(tensor)
     with leaf.lock:
         if tensor._grad is None:
             order = tensor._dense_order()
             keep = unshared and grad._owns_memory() and grad._dense_order() == order
             tensor._grad = grad if keep else grad._copy_in_order(order)
-        elif LOCAL.state.recording or (tensor._grad._handle_op and not grad._handle_op):
-            tensor._grad = tensor._grad + grad
+        elif LOCAL.state.recording or (tensor._grad._is_sparse and not grad._is_sparse):
+            tensor._grad = tensor._grad._plus(grad)
         else:
             tensor._grad.add_(grad)
     if leaf.hooks is not None:

@@ -1,4 +1,8 @@
-"""Random generators. A generator only numbers its draws; the kernels turn a seed and a number into values."""
+"""Random generators, and the two kinds of stream that one can hold.
+
+On the CPU it is a Mersenne Twister, whose numbers are PyTorch's. Elsewhere it is a counter: a seed and the number of a
+draw make a *key*, from which kernels work out all elements at once. A ``tlg1`` state is a counter on the CPU too.
+"""
 
 from __future__ import annotations
 
@@ -14,10 +18,12 @@ from .. import _device, _dtypes
 from ..backends import _host
 from ..backends._kernels import Key
 from ..backends._selection import for_device
+from ..backends._twister import STATE_BYTES, Twister
 from .tensor import Tensor, wrap
 
-_STATE = struct.Struct("<4sQQ")  # format tag, seed, draws so far
+_COUNTER_STATE = struct.Struct("<4sQQ")  # format tag, seed, draws so far
 _TAG = b"tlg1"
+_FIRST_SEED = 67280421310721  # PyTorch's
 _lock = threading.Lock()
 
 
@@ -30,19 +36,44 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_renew_lock)
 
 
+class Counter:
+    def __init__(self, seed: int, draws: int = 0) -> None:
+        self.seed, self.draws = seed, draws
+
+    def next_key(self) -> Key:
+        with _lock:
+            self.draws += 1
+            return self.seed, self.draws
+
+    def position(self) -> int:
+        return self.draws
+
+    def move_to(self, position: Any) -> None:
+        self.draws = position
+
+    def to_bytes(self) -> bytes:
+        return _COUNTER_STATE.pack(_TAG, self.seed, self.draws)
+
+
+Stream = Twister | Counter
+
+
+def _first_stream(device: _device.device, seed: int) -> Stream:
+    return Twister(seed) if device is _device.CPU else Counter(seed)
+
+
 class Generator:
     """A source of random numbers. Threads that share one never get the same draws."""
 
     def __init__(self, device: Any = "cpu") -> None:
         self.device = for_device(device).device
-        self._seed, self._draws = 0, 0
+        self._stream = _first_stream(self.device, _FIRST_SEED if self.device is _device.CPU else 0)
 
     def manual_seed(self, seed: int) -> Generator:
         """Start again from ``seed``, and return this generator."""
         if not hasattr(seed, "__index__") or not -(2**63) <= operator.index(seed) < 2**64:
             raise RuntimeError(f"manual_seed: needs an integer in [-2**63, 2**64), got {seed!r}")
-        with _lock:
-            self._seed, self._draws = operator.index(seed) % 2**64, 0
+        self._stream = _first_stream(self.device, operator.index(seed) % 2**64)
         return self
 
     def seed(self) -> int:
@@ -50,24 +81,29 @@ class Generator:
         return self.manual_seed(int.from_bytes(os.urandom(8))).initial_seed()
 
     def initial_seed(self) -> int:
-        return self._seed
+        return self._stream.seed
 
     def get_state(self) -> Tensor:
-        """Return the state as a uint8 tensor on the CPU."""
-        with _lock:
-            state = list(_STATE.pack(_TAG, self._seed, self._draws))
+        """Return the state as a uint8 tensor on the CPU. PyTorch can load that of a CPU generator."""
+        state = list(self._stream.to_bytes())
         return wrap(_host.from_data("get_state", state, _dtypes.uint8, int), for_device("cpu"))
 
     def set_state(self, new_state: Tensor) -> Generator:
-        """Go back to a state from ``get_state``, and return this generator."""
+        """Go back to a state from ``get_state``, here or in PyTorch on the CPU, and return this generator."""
         if not isinstance(new_state, Tensor) or new_state._dtype is not _dtypes.uint8:
             raise TypeError("set_state: needs a uint8 tensor from get_state()")
         state = new_state._to_host().tobytes()
-        if len(state) != _STATE.size or not state.startswith(_TAG):
-            raise RuntimeError(f"set_state: these {len(state)} bytes are not the state of a tensorlite generator")
-        with _lock:
-            _, self._seed, self._draws = _STATE.unpack(state)
+        if len(state) == _COUNTER_STATE.size and state.startswith(_TAG):
+            self._stream = Counter(*_COUNTER_STATE.unpack(state)[1:])
+        elif len(state) == STATE_BYTES and self.device is _device.CPU:
+            self._stream = Twister.from_bytes(state)
+        else:
+            raise RuntimeError(f"set_state: these {len(state)} bytes are not the state of a generator on {self.device}")
         return self
+
+    def clone_state(self) -> Generator:
+        """Return a new generator that goes on from where this one stands."""
+        return Generator(self.device).set_state(self.get_state())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Generator, (self.device,), self.get_state()
@@ -84,44 +120,52 @@ _defaults = {_device.CPU: default_generator}
 
 def default_for(device: _device.device) -> Generator:
     if device not in _defaults:
-        generator = Generator().manual_seed(initial_seed())
+        generator = Generator()
         generator.device = device
-        _defaults.setdefault(device, generator)
+        _defaults.setdefault(device, generator.manual_seed(initial_seed()))
     return _defaults[device]
 
 
-def next_key(op: str, generator: Generator | None, device: _device.device) -> Key:
-    """Reserve one draw from ``generator``, or from the device's default one."""
-    if generator is None:
-        generator = default_for(device)
-    elif not isinstance(generator, Generator):
+def stream_for(op: str, generator: Generator | None, device: _device.device) -> Stream:
+    """That of ``generator``, or of the device's default one."""
+    if generator is not None and not isinstance(generator, Generator):
         raise TypeError(f"{op}: generator must be a Generator, got {type(generator).__name__}")
-    with _lock:
-        generator._draws += 1
-        return generator._seed, generator._draws
+    # Nothing is drawn on the meta device, so the caller's generator must not move.
+    return (default_for(device) if generator is None or device.type == "meta" else generator)._stream
 
 
-def default_states() -> dict[Generator, tuple[int, int]]:
+def follows_pytorch(generator: Generator | None, device: _device.device = _device.CPU) -> bool:
+    """Whether draws must be made in PyTorch's way. A counter goes on in its own, so that its numbers stay the same."""
+    return isinstance(stream_for("sampling", generator, device), Twister)
+
+
+States = dict[Generator, tuple[Stream, Any]]
+
+
+def default_states() -> States:
     """Where the default generator of each device stands."""
-    with _lock:
-        return {generator: (generator._seed, generator._draws) for generator in list(_defaults.values())}
+    return {each: (stream := each._stream, stream.position()) for each in list(_defaults.values())}
+
+
+def restore_default_states(states: States) -> None:
+    for generator in list(_defaults.values()):
+        if generator in states:
+            generator._stream, position = states[generator]
+            generator._stream.move_to(position)
+        else:  # it was made since, and so had not drawn yet
+            generator.manual_seed(states[default_generator][0].seed)
 
 
 @contextlib.contextmanager
-def default_states_kept(start: dict[Generator, tuple[int, int]] | None = None) -> Iterator[None]:
+def default_states_kept(start: States | None = None) -> Iterator[None]:
     """Undo the block's draws afterwards. It may ``start`` from earlier ``default_states``."""
-
-    def restore(states: dict[Generator, tuple[int, int]]) -> None:
-        with _lock:
-            for generator in list(_defaults.values()):  # one that was made since had not drawn yet
-                generator._seed, generator._draws = states.get(generator, (states[default_generator][0], 0))
-
     outer = default_states()
-    restore(start or outer)
+    if start is not None:
+        restore_default_states(start)
     try:
         yield
     finally:
-        restore(outer)
+        restore_default_states(outer)
 
 
 def manual_seed(seed: int) -> Generator:
@@ -129,6 +173,11 @@ def manual_seed(seed: int) -> Generator:
     for generator in list(_defaults.values()):
         generator.manual_seed(int(seed))
     return default_generator
+
+
+def seed_as_counters(seed: int) -> None:
+    """``manual_seed``, but the CPU gets the kind of stream that the other devices have."""
+    manual_seed(seed)._stream = Counter(seed)
 
 
 def seed() -> int:

@@ -8,18 +8,16 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from .._dtypes import dtype
+from .._dtypes import DType, bool_
 from .._shapes import Shape
 from ..backends._backend import Backend
-from .modes import INFERENCE_COUNTER
+from .description import Description, describe
 
 if TYPE_CHECKING:
     from .tensor import Tensor
 
-Edges = Sequence["Node | None"]
-CLOCK = itertools.count(1)  # one clock orders all nodes and all writes
-next_number = CLOCK.__next__
-LAST_WRITE = [0]  # to any tensor, by that clock: a node that is newer has nothing to check
+Edges = Sequence["Node | None"]  # for each input, the node that its gradient goes to, or None if it needs none
+next_number = itertools.count(1).__next__
 
 
 class RemovableHandle:
@@ -52,37 +50,40 @@ class Hooks:
 class Node:
     """One recorded step, with one output. ``tensor.grad_fn`` is a node."""
 
-    __slots__ = ("edges", "shape", "dtype", "backend", "number", "hooks", "saved", "saved_at", "__weakref__")
+    __slots__ = ("edges", "description", "number", "hooks", "saved", "__weakref__")
     returns_new_tensors = False  # whether a gradient that is not a view, nor the incoming one, belongs to nobody
     takes_sparse = False  # whether its gradient may arrive as a sparse tensor
 
-    def __init__(self, edges: Edges, shape: Shape | None, dtype: dtype | None, backend: Backend) -> None:
-        self.edges, self.shape, self.dtype, self.backend = edges, shape, dtype, backend
-        self.number = self.saved_at = next_number()  # inputs are older than results, so this orders the backward pass
+    def __init__(self, edges: Edges, shape: Shape | None, dtype: DType | None, backend: Backend) -> None:
+        self._begin(edges, describe(tuple(shape or ()), dtype or bool_, backend))
+
+    def _begin(self, edges: Edges, description: Description) -> None:
+        self.edges = edges
+        self.description = description  # of the output. Backward runs on its backend, with that one's options
+        self.number = next_number()  # inputs are older than results, so this orders the backward pass
         self.hooks: Hooks | None = None
-        self.saved: Any = None
+        self.saved: Any = ()  # what backward needs, with each tensor as a ``Saved``; None once those are released
+
+    @property
+    def shape(self) -> Shape:
+        return self.description.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.description.dtype
+
+    @property
+    def backend(self) -> Backend:
+        return self.description.backend
 
     def backward(self, grad: Any, edges: Edges) -> Sequence[Any]:
         """Return one gradient for each edge. An edge that is ``None`` needs none."""
         raise NotImplementedError
 
-    def backward_on_arrays(self, grad: Any, waiting: dict[Node, Any], odd: list[Any]) -> bool:
-        """Do ``backward`` on a bare array if this node can, and return whether it did.
-
-        Gradients are added into ``waiting``. Those that must be summed or converted go to ``odd``, as tensors.
-        """
-        return False
-
     def release(self) -> None:
-        """Drop what was saved for backward."""
-
-    def check_unchanged(self, *saved: Tensor) -> None:
-        for x in saved:
-            if x._counter is not None and x._counter[1] > self.saved_at:
-                raise RuntimeError(
-                    f"backward: a {x._dtype._name} tensor of shape {x._shape} that {self.name()} needs has been "
-                    "modified by an inplace operation. Use the out-of-place op, or clone() it first."
-                )
+        """Drop the saved tensors. A node that has none can go on being used."""
+        if self.saved:
+            self.saved = None
 
     def as_output(self, saved: Tensor, index: int) -> Tensor:
         """Give a saved output its node back, for differentiating the backward pass."""
@@ -121,6 +122,22 @@ class Node:
             "Pass retain_graph=True the first time."
         )
 
+    # The library has no use for the next three, which released programs may call.
+
+    @property
+    def saved_at(self) -> int:
+        return self.number
+
+    def check_unchanged(self, *saved: Tensor) -> None:
+        """Raise if one of these tensors has been modified since this node saved it."""
+        for each in self.saved or ():
+            if any(getattr(each, "tensor", None) is x for x in saved):
+                each.unpack(self)
+
+    def backward_on_arrays(self, grad: Any, waiting: dict[Node, Any], odd: list[Any]) -> bool:
+        """Decline to do ``backward`` on a bare array: every gradient is a tensor."""
+        return False
+
     def __repr__(self) -> str:
         return f"<{self.name()} object at {id(self):#x}>"
 
@@ -132,7 +149,7 @@ class Leaf(Node):
     takes_sparse = True
 
     def __init__(self, tensor: Tensor) -> None:
-        super().__init__((), tensor._shape, tensor._dtype, tensor._backend)
+        self._begin((), tensor._description)
         self._tensor = weakref.ref(tensor)
         self.lock = threading.Lock()  # several threads may run backward into one parameter
 
@@ -147,11 +164,11 @@ class Leaf(Node):
 class Bundle(dict[int, "Tensor"]):
     """The gradients that have reached a ``Joint``, by output. It adds up like one tensor."""
 
-    _shape = _dtype = _handle_op = None
+    _description, _is_sparse = None, False
 
-    def __add__(self, other: Bundle) -> Bundle:
+    def _plus(self, other: Bundle) -> Bundle:
         for index, grad in other.items():
-            self[index] = self[index] + grad if index in self else grad
+            self[index] = self[index]._plus(grad) if index in self else grad
         return self
 
 
@@ -162,7 +179,7 @@ class Joint(Node):
 
     def __init__(self, edges: Edges, outputs: Sequence[Any], backend: Backend) -> None:
         super().__init__(edges, None, None, backend)
-        self.outputs = [(x._shape, x._dtype, x._backend) if hasattr(x, "_backend") else None for x in outputs]
+        self.outputs: list[Description | None] = [getattr(x, "_description", None) for x in outputs]
         self._ports: weakref.WeakValueDictionary[int, Port] = weakref.WeakValueDictionary()
 
     def output(self, index: int) -> Node:
@@ -175,7 +192,7 @@ class Port(Node):
     def __init__(self, joint: Joint, index: int) -> None:
         described = joint.outputs[index]
         assert described is not None
-        super().__init__((joint,), *described)
+        self._begin((joint,), described)
         self.joint, self.index = joint, index
 
     def backward(self, grad: Tensor, edges: Edges) -> Sequence[Any]:
@@ -187,8 +204,3 @@ class Port(Node):
     @property
     def next_functions(self) -> tuple[tuple[Node | None, int], ...]:
         return self.joint.next_functions
-
-
-def check_savable(*tensors: Tensor | None) -> None:
-    if any(x is not None and x._counter is INFERENCE_COUNTER for x in tensors):
-        raise RuntimeError("inference tensors cannot be saved for backward; clone them outside inference_mode first")

@@ -1,4 +1,4 @@
-"""Per-thread state: whether ops are recorded, and who intercepts them."""
+"""The state of each thread, and the grad modes, which say whether its ops are recorded."""
 
 from __future__ import annotations
 
@@ -6,18 +6,31 @@ import functools
 import inspect
 import threading
 from collections.abc import Callable, Generator
-from typing import Any, TypeVar, cast
+from typing import Any, ClassVar, TypeVar, cast
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-INFERENCE_COUNTER = [0, 0]  # the version counter of every tensor made in inference mode, which marks it as such
+
+class VersionCounter:
+    """Counts the writes that autograd sees to a tensor and its views."""
+
+    __slots__ = ("count",)
+
+    def __init__(self) -> None:
+        self.count = 0
+
+
+INFERENCE_COUNTER = VersionCounter()  # that of every tensor made in inference mode, which marks it as such
 
 
 class ThreadState:
-    __slots__ = ("grad_enabled", "inference", "recording", "first_counter", "interceptors")
+    __slots__ = ("grad_enabled", "inference", "recording", "first_counter", "modes", "saved_hooks", "saving_for")
+    first_modes: ClassVar[tuple[Any, ...]] = ()  # the stack that a new thread starts with
 
     def __init__(self) -> None:
-        self.interceptors: tuple[Callable[..., Any], ...] = ()
+        self.modes = self.first_modes  # see ``interception``
+        self.saved_hooks: Any = None  # the pair from the innermost ``saved_tensors_hooks``
+        self.saving_for = ""  # the name of the node that last called the pack hook
         self.set(True, False)
 
     def set(self, grad_enabled: bool, inference: bool) -> None:

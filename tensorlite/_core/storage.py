@@ -1,69 +1,91 @@
-"""The memory that a tensor shares with its views, and the steps that lead from one to the other."""
+"""The memory that a tensor shares with its views, and what a view remembers of how it was made."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+import os
+import threading
+from typing import TYPE_CHECKING, Any
 
-from .._shapes import Order
-from ..backends import _kernels
 from ..backends._backend import Array, Backend
 
 if TYPE_CHECKING:
     from .tensor import Tensor
 
+# A tensor moves to other memory when it leaves a private layout, or when an in-place op hands it a new array. Such a
+# move holds this lock, and so does whatever it must not overtake: a first view, an export, a write to a private layout.
+MOVING = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=MOVING.acquire, after_in_parent=MOVING.release, after_in_child=MOVING.release)
+
 
 class Storage:
-    """The cell that a tensor, its views, ``detach()`` and ``.data`` share. A lone plain tensor has none yet."""
+    """The cell that a tensor, its views, ``detach()`` and ``.data`` share. A tensor gets one when it first needs it.
 
-    __slots__ = ("array", "order", "writes", "aliased", "exported")
+    A kernel may return its result in any *private layout*, such as channels last, whatever strides users are told.
+    """
 
-    def __init__(self, array: Array, order: Order | None = None) -> None:
-        self.array = array
-        self.order = order  # if set, the array is in a private layout, and users must see this one
+    __slots__ = ("array", "is_private", "writes", "aliased", "exported", "__weakref__")
+
+    def __init__(self, array: Array, is_private: bool = False) -> None:
+        self.array, self.is_private = array, is_private
         self.writes = 0  # unlike autograd's version, this counts writes through .data too
         self.aliased = False  # whether anything but one tensor has ever had this memory
         self.exported = False  # whether it can be written from outside, unseen by the count
 
-    def settled(self, backend: Backend) -> Array:
-        if self.order is not None:
-            self.array, self.order = _kernels.copy(backend, self.array, self.order), None
-        return self.array
+
+# A view remembers the view ops, its *steps*, that made it. Each is (the steps before it, the op, its options).
+Steps = tuple[Any, Any, dict[str, Any]]
 
 
-class Step(NamedTuple):
-    """One view op, linked to those before it."""
-
-    previous: Step | None
-    op: Any
-    options: dict[str, Any]
-
-
-def in_order(last: Step | None) -> list[Step]:
-    steps = []
-    while last is not None:
-        steps.append(last)
-        last = last.previous
-    return steps[::-1]
+def in_order(steps: Steps | None) -> list[tuple[Any, dict[str, Any]]]:
+    calls = []
+    while steps is not None:
+        steps, op, options = steps
+        calls.append((op, options))
+    return calls[::-1]
 
 
-def replay_on_array(last: Step | None, backend: Backend, array: Array) -> Array:
-    for step in in_order(last):
-        array = step.op.forward(backend, array, **step.options)
-    return array
-
-
-def replay(last: Step | None, tensor: Tensor) -> Tensor:
-    for step in in_order(last):
-        tensor = step.op(tensor, **step.options)
+def replay(steps: Steps | None, tensor: Tensor) -> Tensor:
+    """The same view of another tensor."""
+    for op, options in in_order(steps):
+        tensor = op(tensor, **options)
     return tensor
 
 
+def replay_on_array(steps: Steps | None, backend: Backend, array: Array) -> Array:
+    for op, options in in_order(steps):
+        array = op.forward(backend, array, **options)
+    return array
+
+
 class View:
-    """What autograd knows of a view: its base, the steps from there, and the version at which its node was made."""
+    """What autograd knows of a view."""
 
     __slots__ = ("base", "steps", "version", "epoch", "untracked")
 
-    def __init__(self, base: Tensor, steps: Step | None, version: int, epoch: int, untracked: str | None) -> None:
-        self.base, self.steps, self.version = base, steps, version
-        self.epoch = epoch  # the steps hold only while the base keeps the geometry that it had then
+    def __init__(self, base: Tensor, steps: Steps | None, version: int, epoch: int, untracked: str | None) -> None:
+        self.base = base  # the tensor that is no view itself, from which the steps lead here
+        self.steps = steps  # None if they are not known, as for a view that a custom Function returned
+        self.version = version  # of the memory, when the view's node was made
+        self.epoch = epoch  # of the base: the steps hold only while that keeps its shape and strides
         self.untracked = untracked  # why writes through this view cannot be differentiated, if so
+
+
+class Notes:
+    """What few tensors need. The rest share ``NO_NOTES``, which keeps them small and quick to make."""
+
+    __slots__ = ("leaf", "retains_grad", "epoch", "path", "offset", "tangents", "batch", "stacked", "mask_order")
+
+    def __init__(self) -> None:
+        self.leaf: Any = None  # the node of a leaf. It outlives requires_grad_(False), and so do its hooks
+        self.retains_grad = False
+        self.epoch = 0  # moves when the tensor's shape or strides are changed in place
+        self.path: Steps | None = None  # on a backend without strides, the steps from the storage's array
+        self.offset = 0  # and how many bytes into that array they lead
+        self.tangents: Any = None  # in forward mode, a tangent for each level
+        self.batch: Any = None  # under vmap: that call, and all the samples as one tensor
+        self.stacked: Any = None
+        self.mask_order: Any = None  # PyTorch's layout where ours is row-major instead, which dropout must follow
+
+
+NO_NOTES = Notes()

@@ -1,68 +1,49 @@
-"""The Tensor: its memory, its description and its place on the tape. ``ops`` attaches the arithmetic."""
+"""The Tensor: its memory, its description and its place on the tape. ``_operations`` attaches the arithmetic."""
 
 from __future__ import annotations
 
-import math
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, overload
+from typing import Any
 
 from .. import _device, _dtypes, _shapes
 from .._api import TensorMethods
 from .._shapes import Order, Shape, Size
 from ..backends import _host, _kernels
 from ..backends._backend import Array, Backend
-from ..backends._numpy import NUMPY
 from ..backends._selection import for_data
 from . import engine
+from .description import CallableSize, Description, describe
 from .graph import Leaf, Node, RemovableHandle
-from .modes import INFERENCE_COUNTER, LOCAL, inference_mode
-from .storage import Step, Storage, View, replay, replay_on_array
+from .interception import is_transformed
+from .modes import INFERENCE_COUNTER, LOCAL, VersionCounter, inference_mode
+from .registry import Effect
+from .storage import MOVING, NO_NOTES, Notes, Storage, View, replay, replay_on_array
 
 _new = object.__new__
-
-
-class _CallableSize(int):
-    """``x.size`` is the number of elements, as in the array API. ``x.size()`` is the shape, as in PyTorch."""
-
-    shape: Shape
-
-    @overload
-    def __call__(self) -> Size: ...
-    @overload
-    def __call__(self, dim: int) -> int: ...
-    def __call__(self, dim: int | None = None) -> Size | int:
-        if dim is None:
-            return Size(self.shape)
-        if not self.shape:
-            raise IndexError(f"size: dimension specified as {dim} but the tensor has no dimensions")
-        return self.shape[_shapes.wrap_dim("size", dim, len(self.shape))]
 
 
 class Tensor(TensorMethods):
     """An array of one dtype on one device, whose ops can be recorded and differentiated."""
 
     __slots__ = (
-        "_array", "_plain", "_shape", "_dtype", "_backend", "_storage", "_counter", "_node", "_view",
-        "__dict__", "__weakref__",
+        "_description", "_shape", "_dtype", "_backend", "_array", "_storage", "_counter", "_node", "_view", "_grad",
+        "_notes", "__dict__", "__weakref__",
     )  # fmt: skip
 
-    _array: Array  # None if it must be read through the storage: a private layout, or a backend without strides
-    _plain: _dtypes.dtype | None  # the dtype, if _array is set and row-major: dispatch then has nothing to prepare
-    _shape: Shape
+    _description: Description
+    _shape: Shape  # this and the next two repeat the description, since every op reads them
     _dtype: _dtypes.dtype
     _backend: Backend
-    _storage: Storage | None
-    _counter: list[int] | None  # autograd's version and the time of the last write; made when first needed
+    _array: Array  # None if it must be read through the storage: a private layout, or a backend without strides
+    _storage: Storage | None  # made when first needed, as the counter is
+    _counter: VersionCounter | None
     _node: Node | None  # None exactly when no gradient is required. For a view, use _current_node
     _view: View | None
+    _grad: Tensor | None
+    _notes: Notes  # only read this. To change it, use _own_notes
 
-    _path: Step | None = None  # without strides: the view ops that lead from the storage's array to this tensor
-    _grad: Tensor | None = None
-    _leaf: Leaf | None = None  # outlives requires_grad_(False), and so do its hooks
-    _epoch = 0  # moves when this tensor's geometry is changed in place
-    _retains_grad = False
-    _handle_op: Callable[..., Any] | None = None  # a subclass with its own format takes ops over here
+    _is_sparse = False  # for any sparse layout. PyTorch's ``is_sparse`` is true for COO alone
 
     __array_priority__ = 1000  # NumPy's operators defer to ours
 
@@ -79,13 +60,11 @@ class Tensor(TensorMethods):
 
     @property
     def shape(self) -> Size:
-        return Size(self._shape)
+        return self._description.size.shape
 
     @property
-    def size(self) -> _CallableSize:
-        size = _CallableSize(math.prod(self._shape))
-        size.shape = self._shape
-        return size
+    def size(self) -> CallableSize:
+        return self._description.size
 
     @property
     def dtype(self) -> _dtypes.dtype:
@@ -105,124 +84,152 @@ class Tensor(TensorMethods):
         return len(self._shape)
 
     def numel(self) -> int:
-        return math.prod(self._shape)
+        return self._description.numel
 
     def _describe(self) -> str:
-        return f"{self._dtype._name} of shape {self._shape} on {self.device}"
+        return repr(self._description)
+
+    def _describe_as(self, description: Description) -> None:
+        self._description = description
+        self._shape, self._dtype, self._backend = description.shape, description.dtype, description.backend
+
+    def _strides(self) -> Shape:
+        return self._description.strides
+
+    def _is_row_major(self) -> bool:
+        return self._description.is_row_major
+
+    def _dense_order(self) -> Order | None:
+        return self._description.dense_order
+
+    def _own_notes(self) -> Notes:
+        fresh = Notes()
+        if self._notes is NO_NOTES:
+            self._notes = fresh
+        return self._notes
 
     # Memory
 
     def _read(self) -> Array:
-        """The values, in any layout."""
-        if self._array is not None:
-            return self._array
-        assert self._storage is not None
-        return replay_on_array(self._path, self._backend, self._storage.array)
+        """The values, in any layout. Only a primitive may ask."""
+        array, storage = self._array, self._storage
+        if array is not None:
+            return array
+        assert storage is not None
+        if not self._backend._has_values:
+            raise _device.NoValuesError(
+                f"a tensor on {self.device} has no values to read. Use to_empty() to get memory."
+            )
+        return replay_on_array(self._notes.path, self._backend, storage.array)
 
     def _to_host(self) -> Any:
-        return _kernels.to_host(self._backend, self._read())
+        """The values as a NumPy array, which must only be read."""
+        return TO_HOST(self)
+
+    def _export(self) -> Array:
+        """The array, for code that may write it unseen."""
+        return EXPORT(self)
 
     def _point_at(self, array: Array) -> None:
-        self._array, self._shape, self._dtype = array, array.shape, self._backend._dtype_of[array.dtype]
-        self._plain = self._dtype if array.flags.c_contiguous else None
+        """Become another strided array on the same storage."""
+        self._array = array
+        self._describe_as(
+            describe(array.shape, self._backend._dtype_of[array.dtype], self._backend, _host.strides(array))
+        )
 
     def _settle(self) -> None:
         """Leave any private layout, before users can observe it."""
         if self._array is None and self._backend._strided:
-            assert self._storage is not None
-            self._point_at(self._storage.settled(for_data(self._backend)))
+            with MOVING:
+                storage = self._ensure_storage()
+                if storage.is_private:
+                    storage.array = _kernels.copy(for_data(self._backend), storage.array, self._description.dense_order)
+                    storage.is_private = False
+                if self._array is None:  # another thread may have been quicker
+                    self._array = storage.array
 
     def _ensure_storage(self) -> Storage:
-        if self._storage is None:
-            self._storage = Storage(self._array)
-        return self._storage
+        with MOVING:
+            if self._storage is None:
+                self._storage = Storage(self._array)
+            return self._storage
 
-    def _ensure_counter(self) -> list[int]:
+    def _shared_storage(self) -> Storage:
+        """The storage, for another tensor to use too. From now on no in-place op moves this tensor away from it."""
+        storage = self._storage
+        if storage is None or not storage.aliased:
+            with MOVING:
+                storage = self._storage = self._storage or Storage(self._array)
+                storage.aliased = True
+        return storage
+
+    def _ensure_counter(self) -> VersionCounter:
+        fresh = VersionCounter()  # made first, so that no other thread runs between the test and the assignment
         if self._counter is None:
-            self._counter = [0, 0]
+            self._counter = fresh
         return self._counter
 
     def _owns_memory(self) -> bool:
         return self._storage is None or not self._storage.aliased
-
-    def _export(self) -> Array:
-        """The array, for code that may write it unseen."""
-        self._settle()
-        storage = self._ensure_storage()
-        storage.aliased = storage.exported = True
-        return self._read()
 
     def _stored_values(self) -> Tensor:
         """The values that this tensor holds, in its own memory, with each entry once."""
         return self
 
     def _take_memory(self, other: Tensor) -> None:
-        self._array, self._plain, self._storage = other._array, other._plain, other._storage
+        self._array, self._storage, self._description = other._array, other._storage, other._description
         self._shape, self._dtype, self._backend = other._shape, other._dtype, other._backend
-        if self._path is not other._path:
-            self._path = other._path
+        if self._notes.path is not other._notes.path:
+            notes = self._own_notes()
+            notes.path, notes.offset = other._notes.path, other._notes.offset
+
+    def _start_from(self, source: Tensor) -> None:
+        """Fill in a tensor that has just been allocated: the memory and the counter of ``source``, and no history."""
+        self._node = self._view = self._grad = None
+        self._counter, self._notes = source._counter or source._ensure_counter(), NO_NOTES
+        self._take_memory(source)
 
     def _alias(self, cls: type[Tensor] | None = None) -> Tensor:
         """A tensor with the same memory and version counter, and no history."""
-        self._ensure_storage().aliased = True
+        self._shared_storage()
         alias = _new(cls or Tensor)
-        alias._take_memory(self)
-        alias._counter = self._counter or self._ensure_counter()
-        alias._node = alias._view = None
+        alias._start_from(self)
         return alias
 
     def _reader(self) -> Tensor:
         """An alias that will only be read, and so lets a lone tensor keep its memory to itself."""
-        if self._storage is not None:
-            return self._alias()
-        reader = _new(Tensor)
-        reader._array, reader._plain, reader._shape, reader._dtype = self._array, self._plain, self._shape, self._dtype
-        reader._backend, reader._counter = self._backend, self._counter or self._ensure_counter()
-        reader._storage = reader._node = reader._view = None
+        if self._storage is not None or self._notes is not NO_NOTES:
+            reader = self._alias()
+            if self._notes.tangents is not None:
+                reader._own_notes().tangents = self._notes.tangents
+            return reader
+        reader = _new(Tensor)  # as in ``new_tensor``, which is too slow for every result that is saved
+        reader._description, reader._array = self._description, self._array
+        reader._shape, reader._dtype, reader._backend = self._shape, self._dtype, self._backend
+        reader._storage = reader._node = reader._view = reader._grad = None
+        reader._counter, reader._notes = self._counter or self._ensure_counter(), NO_NOTES
         return reader
+
+    def _off_the_tape(self) -> Tensor:
+        """Like ``detach``, but only for backward: a ``vmap`` or forward mode that is running still follows it."""
+        return self.view_as(self)._reader() if is_transformed() else self._alias()
 
     def _geometry(self) -> tuple[Shape, int]:
         """The strides and the offset into the storage that users see, in elements."""
-        storage = self._ensure_storage()
-        if storage.order is not None:
-            return _shapes.dense_strides(self._shape, storage.order), 0
-        root = storage.array
-        if self._backend._strided:
-            array, address = self._read(), self._backend._address
-        else:
-            root = _host.stand_in(root.shape, self._backend._dtype_of[root.dtype])
-            array, address = replay_on_array(self._path, NUMPY, root), _host.address
-        offset = 0 if array is root else (address(array) - address(root)) // array.itemsize
-        return _host.strides(array), offset
-
-    def _strides(self) -> Shape:
-        if self._plain is not None:
-            return _shapes.dense_strides(self._shape)
-        return self._geometry()[0] if self._array is None else _host.strides(self._array)
-
-    def _is_row_major(self) -> bool:
-        if self._plain is not None:
-            return True
-        if self._array is None and self._path is None:
-            order = self._ensure_storage().order
-            if not self._backend._strided or order == tuple(range(len(self._shape))):
-                return True
-        return _shapes.is_dense(self._shape, self._strides())
-
-    def _dense_order(self) -> Order | None:
-        """The order of the dimensions in memory, or None if it is that of a row-major tensor."""
-        if self._is_row_major():
-            return None
-        order = _shapes.pointwise_order(len(self._shape), ((self._shape, self._strides()),))
-        return None if _shapes.is_dense(self._shape, _shapes.dense_strides(self._shape, order)) else order
+        array, storage, backend = self._array, self._storage, self._backend
+        if array is None or storage is None or array is storage.array:
+            return self._strides(), self._notes.offset // self._dtype.itemsize
+        return self._strides(), (backend._address(array) - backend._address(storage.array)) // array.itemsize
 
     def _replace_with(self, other: Tensor) -> None:
         """Take over another tensor's memory. Older views keep the old one."""
         if (other._shape, other._dtype, other.device) != (self._shape, self._dtype, self.device):
-            self._epoch += 1
-            if self._leaf is not None:
-                self._leaf.shape, self._leaf.dtype, self._leaf.backend = other._shape, other._dtype, other._backend
-        self._take_memory(other._alias())
+            self._own_notes().epoch += 1
+        if self._notes.leaf is not None:
+            self._notes.leaf.description = other._description
+        alias = other._alias()
+        with MOVING:
+            self._take_memory(alias)
 
     @property
     def data(self) -> Tensor:
@@ -247,22 +254,24 @@ class Tensor(TensorMethods):
     def _current_node(self) -> Node | None:
         """The node, rebuilt if this is a view whose memory has been written since."""
         view = self._view
-        if view is not None and view.version != self._version and view.steps is not None:
+        if view is None or view.version == (0 if self._counter is None else self._counter.count):
+            return self._node
+        if view.steps is not None:
             if view.untracked is None and view.base._node is not None:
                 self._check_base_unchanged("a view")
                 with inference_mode(False):
                     self._set_node(replay(view.steps, view.base)._node)
             view.version = self._version
-        elif view is not None and view.version != self._version and self._node is not None:
+        elif self._node is not None:
             raise RuntimeError(f"a view {view.untracked} has since been modified inplace; clone() it instead")
         return self._node
 
     def _check_base_unchanged(self, op: str) -> None:
-        if self._view is not None and self._view.epoch != self._view.base._epoch:
+        if self._view is not None and self._view.epoch != self._view.base._notes.epoch:
             raise RuntimeError(f"{op}: this view's base has since changed its shape in place; take the view again")
 
     def _set_node(self, node: Node | None) -> None:
-        if self._retains_grad and self._node is not None:
+        if self._notes.retains_grad and self._node is not None:
             self._node.ensure_hooks().retained.pop(id(self), None)
             if node is not None:
                 node.ensure_hooks().retained[id(self)] = weakref.ref(self)
@@ -276,7 +285,7 @@ class Tensor(TensorMethods):
 
     @property
     def _version(self) -> int:
-        return 0 if self._counter is None else self._counter[0]
+        return 0 if self._counter is None else self._counter.count
 
     @property
     def _base(self) -> Tensor | None:
@@ -293,7 +302,7 @@ class Tensor(TensorMethods):
 
     @property
     def retains_grad(self) -> bool:
-        return self._retains_grad
+        return self._notes.retains_grad
 
     @property
     def requires_grad(self) -> bool:
@@ -312,7 +321,8 @@ class Tensor(TensorMethods):
             raise RuntimeError(f"requires_grad: needs a floating-point or complex dtype, got {self._dtype}")
         if self._counter is INFERENCE_COUNTER and not LOCAL.state.inference:
             raise RuntimeError("requires_grad: cannot be set on an inference tensor outside inference_mode")
-        self._node = self._leaf = self._leaf or Leaf(self)
+        notes = self._own_notes()
+        self._node = notes.leaf = notes.leaf or Leaf(self)
         self._view = None  # from here on, gradients end at this tensor and not at its base
 
     def requires_grad_(self, requires_grad: bool = True) -> Tensor:
@@ -350,7 +360,7 @@ class Tensor(TensorMethods):
         if self._view is not None:
             raise RuntimeError("detach_: cannot detach a view in place. Use detach().")
         self._set_node(None)
-        self._retains_grad = False
+        self._own_notes().retains_grad = False
         return self
 
     def backward(
@@ -368,7 +378,7 @@ class Tensor(TensorMethods):
         """Fill ``.grad`` in ``backward`` although this tensor is not a leaf."""
         node = self._node_for("retain_grad")
         if type(node) is not Leaf:
-            self._retains_grad = True
+            self._own_notes().retains_grad = True
             self._set_node(node)
 
     def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
@@ -390,32 +400,50 @@ def as_tuple(value: Any) -> tuple[Any, ...]:
     return (value,) if isinstance(value, Tensor) else tuple(value)
 
 
+@Effect.define("to_host")
+def TO_HOST(x: Tensor) -> Any:
+    if x._backend.device is _device.CPU:
+        return x._read()
+    return _kernels.to_host(x._backend, x._read())
+
+
+@Effect.define("export")
+def EXPORT(x: Tensor) -> Array:
+    x._shared_storage().exported = True
+    x._settle()
+    return x._read()
+
+
+def new_tensor(description: Description, array: Array, storage: Storage | None = None) -> Tensor:
+    tensor = _new(Tensor)
+    tensor._description, tensor._array, tensor._storage = description, array, storage
+    tensor._shape, tensor._dtype, tensor._backend = description.shape, description.dtype, description.backend
+    tensor._node = tensor._view = tensor._grad = None
+    tensor._counter, tensor._notes = LOCAL.state.first_counter, NO_NOTES
+    return tensor
+
+
+def holding(array: Array, description: Description) -> Tensor:
+    """Make a tensor of a new array. If that is not laid out as the description says, its layout is a private one."""
+    if not description.backend._strided:
+        return new_tensor(description, None, Storage(array))
+    order = description.dense_order
+    if (array if order is None else array.transpose(order)).flags.c_contiguous:
+        return new_tensor(description, array)
+    return new_tensor(description, None, Storage(array, is_private=True))
+
+
 def wrap(array: Array, backend: Backend, order: Order | None = None) -> Tensor:
-    """Make a tensor of a kernel's result. Users will see it laid out in ``order``, whatever its layout is now."""
+    """Make a tensor of a new array. Users will see it laid out in ``order``, whatever its layout is now."""
     if type(array) is not backend._array_type:  # NumPy turns 0-d results into scalars
         array = backend.xp.asarray(array)
-    tensor = _new(Tensor)
-    tensor._backend = backend
-    tensor._dtype = dtype = backend._dtype_of[array.dtype]
-    tensor._node = tensor._view = None
-    tensor._counter = LOCAL.state.first_counter
-    if not backend._strided:
-        tensor._array, tensor._plain, tensor._shape, tensor._storage = None, None, tuple(array.shape), Storage(array)
-    elif order is None and array.flags.c_contiguous:
-        tensor._array, tensor._plain, tensor._shape, tensor._storage = array, dtype, array.shape, None
-    elif order is not None and array.transpose(order).flags.c_contiguous:
-        tensor._point_at(array)
-        tensor._storage = None
-    else:
-        tensor._array, tensor._plain, tensor._shape = None, None, array.shape
-        tensor._storage = Storage(array, order or tuple(range(array.ndim)))
-    return tensor
+    shape = tuple(array.shape)
+    strides = _shapes.dense_strides(shape, order if backend._strided else None)
+    return holding(array, describe(shape, backend._dtype_of[array.dtype], backend, strides))
 
 
 def wrap_foreign(array: Array, backend: Backend) -> Tensor:
     """Make a tensor of a strided array that its owner may go on using."""
-    tensor = wrap(array, backend)
-    tensor._point_at(array)
-    tensor._storage = None
-    tensor._export()
+    tensor = new_tensor(describe(array.shape, backend._dtype_of[array.dtype], backend, _host.strides(array)), array)
+    tensor._shared_storage().exported = True
     return tensor

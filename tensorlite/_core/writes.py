@@ -8,7 +8,6 @@ A write through a view is recorded on the base, and the nodes of all its views a
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,46 +16,52 @@ from .. import _dtypes, _shapes
 from ..backends import _host, _kernels
 from ..backends._backend import Array, Backend
 from ..backends._selection import for_data
-from .graph import CLOCK, LAST_WRITE, Edges, Leaf, Node, check_savable
+from .description import Description, describe
+from .graph import Edges, Leaf, Node
+from .interception import is_transformed
 from .modes import INFERENCE_COUNTER, LOCAL
-from .storage import replay
-from .tensor import Tensor, wrap
-from .watching import SPARSE_ROUTER
+from .registry import Effect, quietly
+from .saved import SavedTuple
+from .storage import MOVING, replay
+from .tensor import Tensor, holding, new_tensor
 
-Index = tuple[Tensor, ...]  # validated int64 tensors for the leading dimensions
+Index = tuple[Tensor, ...]  # validated int64 tensors for the leading dimensions, or none for the whole tensor
 SPARSE_COPY = "of a sparse tensor"  # marks what would be a view, if its source were dense
 
 
 class WriteNode(Node):
-    __slots__ = ("op", "steps", "order", "indexed", "accumulate")
+    __slots__ = ("steps", "is_indexed", "accumulate")
     returns_new_tensors = True
 
-    def __init__(self, op: str, target: Tensor, value: Tensor, index: Index | None, accumulate: bool) -> None:
-        base = target if target._view is None else target._view.base
-        super().__init__((base._node, value._current_node()), base._shape, base._dtype, for_data(base._backend))
-        self.op, self.indexed, self.accumulate = op, index is not None, accumulate
+    def __init__(self, target: Tensor, value: Tensor, index: Index, accumulate: bool) -> None:
+        base = base_of(target)
+        written = describe(base._shape, base._dtype, for_data(base._backend), base._strides())
+        self._begin((base._node, value._current_node()), written)
+        self.is_indexed, self.accumulate = bool(index), accumulate
         self.steps = None if target._view is None else target._view.steps
-        self.order = base._dense_order()  # the steps are views only of memory that is laid out like the base's
-        self.saved = index or ()
-        check_savable(*self.saved)
+        self.saved = [SavedTuple(index, "CopySlices")] if index else ()
 
     def backward(self, grad: Tensor, edges: Edges) -> Sequence[Any]:
         if self.saved is None:
             raise self.freed()
-        self.check_unchanged(*self.saved)
-        index = self.saved or ...
-        value_grad = None if edges[1] is None else replay(self.steps, grad)[index]
+        index = self.saved[0].unpack(self) if self.is_indexed else ...
+        value_grad = None if edges[1] is None else replay(self.steps, self._laid_out(grad))[index]
         if edges[0] is not None and not self.accumulate:
-            grad = grad._copy_in_order(self.order)
+            grad = grad._copy_in_order(self.description.dense_order)
             replay(self.steps, grad)[index] = 0
         return grad, value_grad
 
-    def release(self) -> None:
-        if self.indexed:
-            self.saved = None
+    def _laid_out(self, grad: Tensor) -> Tensor:
+        """The steps are views only of memory that is laid out like the base's."""
+        is_alike = self.steps is None or grad._strides() == self.description.strides
+        return grad if is_alike else grad._copy_in_order(self.description.dense_order)
 
     def name(self) -> str:
-        return "CopyBackwards" if self.steps is None and not self.indexed else "CopySlices"
+        return "CopyBackwards" if self.steps is None and not self.is_indexed else "CopySlices"
+
+
+def base_of(x: Tensor) -> Tensor:
+    return x if x._view is None else x._view.base
 
 
 def check_writable(op: str, target: Tensor, recording: bool) -> None:
@@ -64,15 +69,16 @@ def check_writable(op: str, target: Tensor, recording: bool) -> None:
         raise RuntimeError(f"{op}: an inference tensor cannot be changed in place outside inference_mode; clone it")
     if target._view is not None and target._view.untracked is SPARSE_COPY:
         raise RuntimeError(f"{op}: a slice or view of a sparse tensor is a copy, so a write would be lost; clone() it")
-    if type(target._array) is _host.ARRAY_TYPE and not target._array.flags.writeable and not _repeats_elements(target):
+    repeats_elements = target._description.repeats_elements
+    if type(target._array) is _host.ARRAY_TYPE and not target._array.flags.writeable and not repeats_elements:
         raise RuntimeError(f"{op}: the tensor shares a read-only NumPy array; clone() it first")
-    if target._plain is None and _repeats_elements(target):
+    if repeats_elements:
         raise RuntimeError(
             f"{op}: more than one element of the written-to tensor refers to a single memory location; clone() it first"
         )
     if recording:
         view = target._view
-        if type((target if view is None else view.base)._node) is Leaf:
+        if type(base_of(target)._node) is Leaf:
             what = "a leaf tensor" if view is None else "a view of a leaf tensor"
             raise RuntimeError(
                 f"{op}: {what} that requires grad is being used in an in-place operation. Use no_grad()."
@@ -80,10 +86,6 @@ def check_writable(op: str, target: Tensor, recording: bool) -> None:
         if view is not None and view.untracked:
             raise RuntimeError(f"{op}: a view {view.untracked} cannot be changed in place while recording; clone() it")
         target._check_base_unchanged(op)
-
-
-def _repeats_elements(x: Tensor) -> bool:
-    return 0 not in x._shape and any(size > 1 and not stride for size, stride in zip(x._shape, x._strides()))
 
 
 def _check_no_overlap(op: str, target: Tensor, source: Tensor) -> None:
@@ -103,89 +105,119 @@ def _check_no_overlap(op: str, target: Tensor, source: Tensor) -> None:
 
 
 def _is_recorded(target: Tensor, sources: Sequence[Any]) -> bool:
-    base = target if target._view is None else target._view.base
-    return LOCAL.state.recording and (
-        base._node is not None or any(isinstance(source, Tensor) and source.requires_grad for source in sources)
-    )
+    if not LOCAL.state.recording:
+        return False
+    for source in sources:
+        if isinstance(source, Tensor) and (source._node or source._view) and source.requires_grad:
+            return True
+    return base_of(target)._node is not None
 
 
 def write(op: str, target: Tensor, value: Tensor, index: Index | None = None, accumulate: bool = False) -> Tensor:
     """Put or add ``value``, which must broadcast, into ``target`` or ``target[index]``. Returns ``target``."""
     for source in (value, *(index or ())):
-        if source._backend.device is not target._backend.device:
+        # An index may stay on the CPU for a meta tensor, since nothing will read it.
+        if source._backend.device is not target._backend.device and (source is value or target._backend._has_values):
             raise RuntimeError(f"{op}: expected all tensors on one device, but got {target.device} and {source.device}")
-    if target._handle_op is not None:
-        return SPARSE_ROUTER[0].write(op, target, value, index)
-    value = value if value._handle_op is None else value.to_dense()
-    recording = target._dtype._differentiable and _is_recorded(target, (value,))
-    check_writable(op, target, recording)
-    if index is None:
-        _check_no_overlap(op, target, value)
-    node = WriteNode(op, target, value, index, accumulate) if recording else None
-    arrays = None if index is None else tuple(part._read() for part in index)
-    _host.QUIET.copy().run(_store, for_data(target._backend), target, value._read(), arrays, accumulate)
-    count_write(target)
-    if node is not None:
-        (target if target._view is None else target._view.base)._set_node(node)
+    (PUT if index else COPY)(target, value, op=op, index=index or (), accumulate=accumulate)
     return target
 
 
+def write_with(
+    store: Callable[[], Any], target: Tensor, value: Tensor, op: str, index: Index, accumulate: bool
+) -> None:
+    """Check a write, have ``store()`` change the memory, and then count and record it."""
+    recording = target._dtype._differentiable and _is_recorded(target, (value,))
+    check_writable(op, target, recording)
+    node = WriteNode(target, value, index, accumulate) if recording else None
+    store()
+    count_write(target)
+    if node is not None:
+        base_of(target)._set_node(node)
+
+
+def _write(target: Tensor, value: Tensor, *, op: str, index: Index, accumulate: bool) -> None:
+    def store() -> None:
+        if not index:
+            _check_no_overlap(op, target, value)
+        if not target._backend._has_values:
+            return
+        arguments = for_data(target._backend), target, value._read(), tuple([x._read() for x in index]), accumulate
+        if target._array is not None:
+            return quietly(_store, *arguments)
+        with MOVING:  # or the values could be copied out of their private layout before the write is in them
+            quietly(_store, *arguments)
+
+    write_with(store, target, value, op, index, accumulate)
+
+
+COPY, PUT = Effect(_write, "copy_"), Effect(_write, "index_put_", tensors=("index",))
+
+
 def count_write(target: Tensor) -> None:
-    counter = target._ensure_counter()
-    counter[0] += 1
-    LAST_WRITE[:] = itertools.islice(CLOCK, 1)  # in one step, so that no thread can store an earlier time afterwards
-    counter[1] = LAST_WRITE[0]
+    (target._counter or target._ensure_counter()).count += 1
     if target._storage is not None:
         target._storage.writes += 1
 
 
-def _store(backend: Backend, target: Tensor, values: Array, index: tuple[Array, ...] | None, accumulate: bool) -> None:
+def _store(backend: Backend, target: Tensor, values: Array, index: tuple[Array, ...], accumulate: bool) -> None:
     values = _kernels.cast(backend, values, target._dtype)
-    if index is not None:
+    if index:
         values = _kernels.scatter(backend, target._read(), index, values, accumulate)
     if backend._strided:
         if values is not target._read():
             _kernels.assign(backend, target._read(), (...,), values)
         return
     storage, values = target._ensure_storage(), backend.xp.broadcast_to(values, target._shape)
-    if target._path is None:
+    if target._notes.path is None:
         storage.array = _kernels.copy(backend, values)
     else:
         storage.array = _kernels.replace_strided(backend, storage.array, *target._geometry(), values)
 
 
+@Effect.define("set_")
+def _MOVE_IN(target: Tensor, value: Tensor) -> bool:
+    """Give ``target`` the memory of a spare ``value``, which saves a copy, unless others can see its own."""
+    if value._description is not target._description:
+        value = _same_memory(value, target._description)
+    with MOVING:
+        if not target._owns_memory():  # another thread has just taken a view
+            return False
+        target._array, target._storage = value._array, value._storage
+    count_write(target)
+    return True
+
+
 def update(op: str, compute: Callable[..., Tensor], target: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     """The in-place form of an op: ``target[...] = compute(target, *args, **kwargs)``."""
-    if SPARSE_ROUTER and SPARSE_ROUTER[0].update(op, compute, target, args, kwargs):
-        return target
-    sources = (*args, *kwargs.values())
+    sources = (*args, *kwargs.values()) if kwargs else args
+    for x in (target, *sources):
+        if isinstance(x, Tensor) and x._is_sparse and x._description.format.update(op, compute, target, args, kwargs):
+            return target
     recording = _is_recorded(target, sources)
     check_writable(op, target, recording)
-    alone = target._owns_memory() and target._backend._one_queue
-    if not alone:
+    backend = target._backend
+    can_move = backend._strided or not backend._has_values
+    may_move = target._owns_memory() and can_move and backend._one_queue and not is_transformed()
+    if not may_move:
         for source in sources:
             if isinstance(source, Tensor):
                 _check_no_overlap(op, target, source)
     before = target
     if recording:  # the gradient may need the values that are about to be overwritten
-        before = _stand_in(target) if alone else target.clone()
-        args = tuple(before if arg is target else arg for arg in args)
+        before = _stand_in(target) if may_move else target.clone()
+        args = tuple([before if arg is target else arg for arg in args])
     result = compute(before, *args, **kwargs)
     if result is before:
         return target
-    result = result if result._handle_op is None else result.to_dense()
-    if result._shape != target._shape:
-        raise RuntimeError(f"{op}: the result has shape {result._shape}, which must match the output's {target._shape}")
-    check_castable(op, result, target)
-    if result._view is not None or result._dtype is not target._dtype:
-        result = result.to(target._dtype, copy=True)
+    if result._description is not target._description or result._view is not None:
+        result = _fitted(op, result, target)
     node = result._node
-    if alone:  # nothing else can see the old memory, so taking the new one saves a copy
-        order = target._dense_order()
-        target._take_memory(result if result._plain and not order else wrap(result._read(), result._backend, order))
-        count_write(target)
+    if may_move and _MOVE_IN(target, result):
         if recording:
             target._set_node(node)
+    elif may_move and recording:  # the stand-in shares the memory that would now be overwritten, so start again
+        return update(op, compute, target, *[target if arg is before else arg for arg in args], **kwargs)
     else:
         write(op, target, result)
     if node is not None:
@@ -193,9 +225,24 @@ def update(op: str, compute: Callable[..., Tensor], target: Tensor, *args: Any, 
     return target
 
 
+def _fitted(op: str, result: Tensor, target: Tensor) -> Tensor:
+    """The result of an in-place op as a dense tensor of the target's dtype, in memory of its own."""
+    result = result.to_dense() if result._is_sparse else result
+    if result._shape != target._shape:
+        raise RuntimeError(f"{op}: the result has shape {result._shape}, which must match the output's {target._shape}")
+    check_castable(op, result, target)
+    needs_copy = result._view is not None or result._dtype is not target._dtype
+    return result.to(target._dtype, copy=True) if needs_copy else result
+
+
+def _same_memory(x: Tensor, description: Description) -> Tensor:
+    return holding(x._read(), description) if x._backend._has_values else new_tensor(description, None, x._storage)
+
+
 def _stand_in(target: Tensor) -> Tensor:
     """A tensor that keeps the memory and the history of ``target`` when that moves on."""
-    before = wrap(target._read(), target._backend, target._dense_order())
+    array = target._array
+    before = _same_memory(target, target._description) if array is None else new_tensor(target._description, array)
     before._node = target._node
     return before
 
@@ -215,4 +262,4 @@ def record_overwrite(op: str, target: Tensor, node: Node) -> None:
     else:
         value = target._alias()
         value._node = node
-        target._view.base._set_node(WriteNode(op, target, value, None, False))
+        target._view.base._set_node(WriteNode(target, value, (), False))

@@ -29,6 +29,10 @@ def result_type(*operands: Operand) -> _dtypes.dtype:
                 return first._dtype
         elif last._dtype is first._dtype:
             return first._dtype
+    return promoted(operands)
+
+
+def promoted(operands: tuple[Operand, ...]) -> _dtypes.dtype:
     return _dtypes.promote_ranked(
         (1 + bool(x._shape), x._dtype) if isinstance(x, Tensor) else (0, _dtypes.dtype_of_number(x)) for x in operands
     )

@@ -1,42 +1,67 @@
-"""The ops that have kernels of their own. All others are written in terms of these."""
+"""The ops that make new tensors with kernels of their own. All other ops are written in terms of primitives."""
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Self
+import enum
+import functools
+import inspect
+import math
+from collections.abc import Callable
+from operator import itemgetter
+from typing import Any, NamedTuple, Self
 
 from .. import _dtypes, _shapes
-from .._core.modes import LOCAL
-from .._core.storage import Step, View
-from .._core.tensor import Tensor, as_tuple, wrap
-from .._device import CPU
-from ..backends import _host, _kernels
-from ..backends._backend import Array, Backend
-from ..backends._selection import CHOSEN, DEFAULT, for_data, for_device
-from .operands import as_number, check_kind, result_type
-from .recording import Gradients
+from .._core.description import Description, describe
+from .._core.interception import Operands, Options, send_to_newest_mode
+from .._core.modes import LOCAL, ThreadState
+from .._core.nested import mapped
+from .._core.registry import Operation
+from .._core.tensor import Tensor
+from .._device import CPU, NoValuesError
+from .._dtypes import DType, Number
+from .._remembered import PLANS, remember
+from .._shapes import Order, Shape
+from ..backends import _host
+from ..backends._backend import Backend
+from ..backends._selection import for_data, for_device, get_backend
+from . import families, templates
+from .operands import as_number, check_kind, promoted
+from .plans import Conversion, Handover, Launch, Plan, WithoutValues
+from .recording import Gradients, parameter_names
 
-Operands = tuple[Any, ...]
-Options = dict[str, Any]
-
-_quiet = _host.QUIET.copy
-_new = object.__new__
-_ABSENT: Any = object()
-_NO_OPTIONS: Options = {}
-_REAL_NUMBERS = (float, int)
-_ROW_MAJOR = [tuple(range(ndim)) for ndim in range(_shapes.MAX_DIMS + 1)]
+_MOST_KEY_PARTS = 64  # joining thousands of tensors is planned afresh each time, and not remembered
+_FLOPS_PER_ELEMENT = 32  # a product of this many times as many flops takes about as long as an elementwise op
 
 
-class Primitive:
-    """An op that calls ``forward(backend, *arrays, **options)``.
+class Result(NamedTuple):
+    """What a result rule says of one result. A bare shape stands for one with no more to say."""
 
-    Call it with operands by position, and everything else by keyword. Operands are tensors or ``None``, and reach
-    ``forward`` in one dtype.
+    shape: Shape
+    dtype: DType | None = None  # by default that of the operands. Extras stay in the dtype that they were computed in
+    order: Order | None = None  # of the dimensions in memory. By default, that of the primitive's family
+
+
+class _Unknown(enum.Enum):
+    DEPENDS_ON_VALUES = enum.auto()
+
+
+DEPENDS_ON_VALUES: _Unknown = _Unknown.DEPENDS_ON_VALUES  # a result rule for an op such as nonzero
+
+
+class Primitive(Operation):
+    """An op that calls ``forward(backend, *arrays, **options)``. Its operands are tensors or ``None``.
+
+    A *rule* is a function whose parameters name what it needs: operands, options, or ``operands`` for all of them.
+    It gets a tensor's description, and never its values.
 
     Args:
+        results: The result rule. It returns a shape or a ``Result``; with extras, a list of them, or of None for one
+            that is absent. A plan depends on the options that it names, and the others may change with every call.
+        flops: A rule that counts the multiplications and additions of a product. It may also name ``result``.
+        batching, tangent: Its rules for ``vmap`` and forward mode, as a rule from ``families``. With no tangent rule,
+            forward mode derives one from the gradient rules.
         kinds: The dtypes that it takes, as letters for bool, unsigned, integer, float and complex.
-        promotes: Operands of different dtypes are promoted, and not refused.
+        promotes: Operands of different dtypes are promoted, and not refused. Either way ``forward`` gets one dtype.
         floats: Bool and integer operands become the default float.
         widens: "b" computes bools as uint8, and "f" half precision as float32. The result is converted back.
         tensors: Options that are tensors or tuples of them, such as indices. They keep their dtype.
@@ -44,15 +69,22 @@ class Primitive:
         channels_last: As in PyTorch, a channels-last operand makes the result channels-last.
         mixes: Beside a first operand in half precision, the others may be float32.
         kernel: The kernel that does the arithmetic, if that is not ``forward``. Some backends give it half precision.
+        heavy: It can be much work although its tensors are small, so a backend always offers it its tuned kernels.
+        draws: It makes random numbers.
+        key: Tells what a plan depends on among the options, where that is less than all that the rules name.
     """
 
-    takes_none = True
+    __slots__ = ("__call__",)  # each has a function of its own, from ``templates``
 
     def __init__(
         self,
         forward: Callable[..., Any],
         name: str | None = None,
         *,
+        results: Callable[..., Any] | _Unknown | None,
+        flops: Callable[..., int] | None = None,
+        batching: families.Rule | None = None,
+        tangent: families.Rule | None = None,
         kinds: str = "buifc",
         promotes: bool = False,
         floats: bool = False,
@@ -62,22 +94,29 @@ class Primitive:
         channels_last: bool = False,
         mixes: bool = False,
         kernel: str | None = None,
+        heavy: bool = False,
+        draws: bool = False,
+        key: Callable[[Options], Any] | None = None,
     ) -> None:
-        self.forward, self.name = forward, name or forward.__name__.strip("_")
-        self.portable = getattr(forward, "__wrapped__", forward)
-        self.kinds, self.promotes, self.floats = kinds, promotes, floats
-        self.mixes, self.kernel = mixes, kernel or forward.__name__
-        self.tensors, self.extras, self.channels_last = tensors, extras, channels_last
+        super().__init__(name or forward.__name__.strip("_"), tensors, batching, draws)
+        self.forward, self.kernel_name = forward, kernel or forward.__name__
+        self.kinds, self.promotes, self.floats, self.mixes = kinds, promotes, floats, mixes
+        self.extras, self.channels_last, self.heavy = extras, channels_last, heavy
         self.widened = {_dtypes.bool_: _dtypes.uint8} if "b" in widens else {}
         self.widened |= dict.fromkeys(_dtypes.HALF_PRECISION, _dtypes.float32) if "f" in widens else {}
-        # The dtypes that reach the kernel with nothing to prepare.
-        self.direct = frozenset(
-            dtype
-            for dtype in _dtypes.BY_NAME.values()
-            if dtype._kind in kinds and dtype not in self.widened and (dtype._differentiable or not floats)
-            if not tensors and not extras
-        )
         self.recorder: Gradients | None = None
+        self.result_rule: Any = results
+        self.flop_rule, self.tangent_rule = flops, tangent
+        self.operand_names, self.option_names = _parameters(forward)
+        named = [name for rule in (results, flops) if callable(rule) for name in parameter_names(rule)]
+        self.deciding = [name for name in named if name not in (*self.operand_names, *tensors, "operands", "result")]
+        self.key_of: Callable[[Options], Any] | None = None  # what a plan depends on among the options
+        if tensors or self.deciding or key:
+            self.key_of = key or (self._key_with_tensors if tensors else itemgetter(*self.deciding))
+        self.__call__ = self._call_function()  # type: ignore[method-assign]
+
+    def _call_function(self) -> Callable[..., Any]:
+        return templates.call_maker(len(self.operand_names), self.key_of is not None)(self)
 
     @classmethod
     def define(cls, name: str | None = None, **traits: Any) -> Callable[[Callable[..., Any]], Self]:
@@ -91,117 +130,89 @@ class Primitive:
         and extras by name, ``result``, or an operand's shape as ``<name>_shape``. The engine undoes broadcasting
         and promotion.
         """
-        self.recorder = Gradients(self.name, self.forward, rules, self.tensors + self.extras, False)
-
-    def on_small_arrays(self, *rules: Callable[..., Any] | None) -> None:
-        """Give the rules again as ``rule(backend, grad, saved)`` on real NumPy arrays, for the very commonest ops.
-
-        On small tensors, dispatch costs several times the arithmetic. Each rule may save one thing at most, and None
-        passes the gradient on.
-        """
-        assert self.recorder is not None
-        self.recorder.on_arrays = rules
+        self.recorder = Gradients(self, rules, is_joint=False)
 
     def gradient(self, rule: Callable[..., Any]) -> None:
         """Give one rule that returns the gradients of all operands. It may also ask for their ``shapes``."""
-        self.recorder = Gradients(self.name, self.forward, [rule], self.tensors + self.extras, True)
+        self.recorder = Gradients(self, [rule], is_joint=True)
 
-    def __call__(self, *operands: Any, **options: Any) -> Any:
-        """The usual case goes straight to the kernel: row-major tensors of one dtype, on one device."""
-        state, backend, arrays = LOCAL.state, CHOSEN.get(DEFAULT[0]), []
-        dtype = getattr(operands[0], "_plain", None)
-        if dtype not in self.direct or state.interceptors:
-            return self._intercept(operands, options)
-        if operands[0]._backend.device is not backend._ready_for:
-            backend = for_data(operands[0]._backend)
-        for operand in operands:
-            if isinstance(operand, Tensor) and operand._plain is dtype and operand._backend.device is backend.device:
-                arrays.append(operand._array)
-            elif operand is None:
-                arrays.append(None)
+    def _key_with_tensors(self, options: Options) -> Any:
+        key = []
+        for name in self.deciding:
+            key.append(options[name])
+        for name in self.tensors:
+            value = options[name]
+            if type(value) is tuple:
+                for x in value:
+                    key.append(x._description)
             else:
-                return self._intercept(operands, options)
-        result = wrap(_quiet().run(self.forward, backend, *arrays, **options), backend)
+                key.append(value._description)
+        return tuple(key)
+
+    def new_plan(self, key: tuple[Any, ...], operands: Operands, options: Options) -> Plan:
+        plan = self.plan(operands, options)
+        return remember(PLANS, key, plan) if len(key) <= _MOST_KEY_PARTS else plan
+
+    def plan_for(self, operands: Operands, options: Options) -> tuple[Plan, Operands]:
+        """The plan that a call uses, and the operands that it is run with."""
+        described = [x._description if isinstance(x, Tensor) else type(x) for x in operands]
+        key = self, get_backend(), *described, *([self.key_of(options)] if self.key_of else [])
+        return PLANS.get(key) or self.new_plan(key, operands, options), operands
+
+    def finish(self, state: ThreadState, results: list[Any], operands: Operands, options: Options) -> Any:
+        """Record the op, and return what its caller gets."""
         if state.recording and self.recorder is not None:
-            self.recorder.record(result, operands, options)
-        return result
+            for x in operands:
+                if isinstance(x, Tensor) and (x._node is not None or x._view is not None):
+                    self.recorder.record(results[0], operands, options | dict(zip(self.extras, results[1:])))
+                    break
+        return tuple(results) if self.extras else results[0]
 
-    def _intercept(self, operands: Operands, options: Options) -> Any:
-        """Let an interceptor, or an operand with a format of its own, take the op over."""
-        state = LOCAL.state
-        if interceptors := state.interceptors:
-            state.interceptors = interceptors[:-1]
-            try:
-                return interceptors[-1](self, operands, options)
-            finally:
-                state.interceptors = interceptors
-        for operand in (*operands, options.get("condition")):
-            if isinstance(operand, Tensor) and operand._handle_op is not None:
-                return operand._handle_op(self, operands, options)
-        return self._run(operands, options)
+    # Planning, which reads no values and raises the op's errors
 
-    def _as_they_are(self, operands: Operands) -> list[Array] | None:
-        """The arrays of row-major tensors that need nothing prepared, although some have a private layout."""
-        lead, arrays = operands[0], list[Array]()
-        if getattr(lead, "_dtype", None) not in self.direct:
-            return None
-        for x in operands:
-            if x is None and self.takes_none:
-                arrays.append(None)
-            elif not isinstance(x, Tensor) or x._dtype is not lead._dtype or x._backend.device is not lead.device:
-                return None
-            elif x._plain is not None:
-                arrays.append(x._array)
-            elif x._array is None and x._storage is not None and x._storage.order == _ROW_MAJOR[len(x._shape)]:
-                arrays.append(x._storage.array)
-            else:
-                return None
-        return arrays
+    def plan(self, operands: Operands, options: Options) -> Plan:
+        tensors = [x._description for x in self.inputs(operands, options) if isinstance(x, Tensor)]
+        for each in tensors:
+            if each.format is not None:
+                return Handover(self, each.format)
+        return self._converting(operands, tensors) or self._launch(operands, options, tensors)
 
-    def _run(self, operands: Operands, options: Options) -> Any:
-        if (arrays := self._as_they_are(operands)) is not None:
-            self._check_shapes(operands)
-            backend = for_data(operands[0]._backend)
-            result = wrap(_quiet().run(self.forward, backend, *arrays, **options), backend)
-            if LOCAL.state.recording and self.recorder is not None:
-                self.recorder.record(result, operands, options)
-            return result
-        operands = self._checked(operands)
-        tensors = [tensor for name in self.tensors for tensor in as_tuple(options[name])]
-        tensors += [operand for operand in operands if isinstance(operand, Tensor)]
-        backend = self._backend_for(tensors)
-        dtype = self._common_dtype(operands)
+    def _converting(self, operands: Operands, tensors: list[Description]) -> Plan | None:
+        for position, x in enumerate(operands):
+            if not isinstance(x, Tensor) and (x is not None or not position):
+                raise TypeError(f"{self.name}: needs a Tensor, got {type(x).__name__}")
+        if tensors and not tensors[0].backend._has_values and any(map(_is_cpu_index, tensors)):
+            return Conversion(self, functools.partial(mapped, _index_on_meta))
+        return None
+
+    def _launch(self, operands: Operands, options: Options, tensors: list[Description]) -> Plan:
+        backend = self._backend_for(tensors, options)
+        dtype = self._common_dtype(operands, options)
         if self.floats and not dtype._differentiable:
             dtype = _dtypes.get_default_dtype()
         check_kind(self.name, dtype, self.kinds)
-        order = self._result_order(tensors)
-        array, *others = _quiet().run(self._compute, backend, dtype, operands, options)
-        result = wrap(array, backend, order)
-        extras = [x if x is None else wrap(x, backend, order if x.ndim == result.ndim else None) for x in others]
-        if LOCAL.state.recording and self.recorder is not None:
-            self.recorder.record(result, operands, options | dict(zip(self.extras, extras)))
-        return (result, *extras) if extras else result
+        if self.result_rule is DEPENDS_ON_VALUES:
+            if not backend._has_values:
+                raise NoValuesError(f"{self.name}: the result's shape depends on values, and a meta tensor has none")
+            return Launch(self, backend, operands, options, dtype, None, math.inf)
+        results = self._described_results(backend, dtype, operands, options, tensors)
+        if not backend._has_values:
+            return WithoutValues(self, results)
+        work = max([each.numel for each in (*tensors, *results) if each is not None])
+        work = max(work, self.count_flops(operands, options, results[0]) // _FLOPS_PER_ELEMENT)
+        return Launch(self, backend, operands, options, dtype, results, math.inf if self.heavy else work)
 
-    def _checked(self, operands: Operands) -> Operands:
-        for position, operand in enumerate(operands):
-            if not isinstance(operand, Tensor) and (operand is not None or not position):
-                raise TypeError(f"{self.name}: needs a Tensor, got {type(operand).__name__}")
-        return operands
-
-    def _check_shapes(self, tensors: Sequence[Tensor]) -> None:
-        """Only elementwise ops leave this to dispatch."""
-
-    def _backend_for(self, tensors: list[Tensor]) -> Backend:
-        backend = for_data(tensors[0]._backend) if tensors else for_device(None)
-        for x in tensors:
-            if x._backend.device is not backend.device:
+    def _backend_for(self, tensors: list[Description], options: Options) -> Backend:
+        backend = for_data(tensors[0].backend) if tensors else for_device(None)
+        for each in tensors:
+            if each.backend.device is not backend.device:
                 raise RuntimeError(
                     f"{self.name}: expected all tensors to be on the same device, but found {backend.device} and "
-                    f"{x.device}. Move one with .to(other.device)."
+                    f"{each.backend.device}. Move one with .to(other.device)."
                 )
         return backend
 
-    def _common_dtype(self, operands: Operands) -> _dtypes.dtype:
+    def _common_dtype(self, operands: Operands, options: Options) -> DType:
         dtype = operands[0]._dtype
         for x in operands:
             if x is not None and x._dtype is not dtype and not (self.mixes and x._dtype is self.widened.get(dtype)):
@@ -210,164 +221,139 @@ class Primitive:
                 dtype = _dtypes.promote_types(dtype, x._dtype)
         return dtype
 
-    def _result_order(self, tensors: list[Tensor]) -> _shapes.Order | None:
-        """The layout that PyTorch would give the result. None is row-major."""
-        for x in tensors if self.channels_last else ():
-            if x.ndim > 3 and (order := x._dense_order()) == _shapes.channels_last_order(x.ndim):
-                return order
+    def _say(self, dtype: DType, operands: Operands, options: Options, tensors: list[Description]) -> Any:
+        return self.apply_rule(self.result_rule, operands, options)
+
+    def _described_results(
+        self, backend: Backend, dtype: DType, operands: Operands, options: Options, tensors: list[Description]
+    ) -> list[Description | None]:
+        said = self._say(dtype, operands, options, tensors)
+        results: list[Description | None] = []
+        for each in said if self.extras else [said]:
+            if each is None:
+                results.append(None)
+                continue
+            shape, own_dtype, order = each if type(each) is Result else Result(each)
+            own_dtype = own_dtype or (self.widened.get(dtype, dtype) if results else dtype)
+            backend._native_dtype(own_dtype)
+            is_laid_out = backend._strided or not backend._has_values
+            order = order or self._family_order(len(shape), tensors) if is_laid_out else None
+            results.append(describe(tuple(shape), own_dtype, backend, _shapes.dense_strides(tuple(shape), order)))
+        return results
+
+    def _family_order(self, ndim: int, tensors: list[Description]) -> Order | None:
+        """The layout that PyTorch would give a result. None is row-major."""
+        if self.channels_last and ndim > 3:
+            order = _shapes.channels_last_order(ndim)
+            return order if any(each.dense_order == order for each in tensors) else None
         return None
 
-    def _compute(self, backend: Backend, dtype: _dtypes.dtype, operands: Operands, options: Options) -> list[Array]:
-        wide, arrays = self.widened.get(dtype, dtype), []
-        kept = dtype if self.kernel in backend._takes_half and dtype.is_floating_point else wide
-        for x in operands:
-            if isinstance(x, Tensor):
-                arrays.append(x._read() if x._dtype is kept else _kernels.cast(backend, x._read(), wide))
-            else:
-                arrays.append(x if x is None else _kernels.scalar(backend, x, wide))
-        for name in self.tensors:
-            value = options[name]
-            options = options | {name: tuple(x._read() for x in value) if type(value) is tuple else value._read()}
-        outputs = self.forward(backend, *arrays, **options)
-        result, *extras = outputs if self.extras else (outputs,)
-        if wide is not dtype and result.dtype == backend._native[wide]:
-            result = _kernels.cast(backend, result, dtype)
-        return [result, *extras]
+    def apply_rule(self, rule: Callable[..., Any], operands: Operands, options: Options, result: Any = None) -> Any:
+        """Call a rule with what its parameters name, and descriptions in place of tensors."""
+        offered = {**options, **dict(zip(self.operand_names, operands)), "operands": operands, "result": result}
+        return rule(*[_without_values(offered.get(name)) for name in parameter_names(rule)])
+
+    def count_flops(self, operands: Operands, options: Options, result: Any) -> int:
+        return 0 if self.flop_rule is None else self.apply_rule(self.flop_rule, operands, options, result)
+
+
+def _is_cpu_index(x: Description) -> bool:
+    """As in PyTorch, such a tensor may index one on the meta device."""
+    return x.dtype._is_integer and x.backend.device is CPU
+
+
+def _index_on_meta(x: Any) -> Any:
+    return x.to("meta") if isinstance(x, Tensor) and _is_cpu_index(x._description) else x
+
+
+def _parameters(forward: Callable[..., Any]) -> tuple[list[str], list[str]]:
+    """The names of its operands, and of the options that it takes. Any others are for the gradient rules."""
+    if formula := getattr(forward, "formula", None):
+        return list(formula.operands), list(formula.options)
+    code = inspect.unwrap(forward).__code__
+    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    return list(names[1 : code.co_argcount]), list(names[code.co_argcount :])
+
+
+def _without_values(value: Any) -> Any:
+    if type(value) is tuple:
+        return tuple([x._description if isinstance(x, Tensor) else x for x in value])
+    return value._description if isinstance(value, Tensor) else value
 
 
 class Pointwise(Primitive):
-    """An elementwise op on one or two operands. They broadcast, are promoted, and if two may be numbers."""
+    """An elementwise op. Its operands broadcast and are promoted, and beside a tensor they may be numbers.
 
-    takes_none = False
-
-    def __call__(self, a: Any, b: Any = _ABSENT, /, **options: Any) -> Any:
-        if options:
-            return self._intercept((a,) if b is _ABSENT else (a, b), options)
-        return self.of_one(a) if b is _ABSENT else self.of_two(a, b)
-
-    def of_one(self, a: Any) -> Any:
-        """The short path of ``Primitive``, unrolled like ``of_two``: small programs spend most of their time here."""
-        state, backend = LOCAL.state, CHOSEN.get(DEFAULT[0])
-        if getattr(a, "_plain", None) not in self.direct or state.interceptors:
-            return self._intercept((a,), {})
-        if a._backend.device is not backend._ready_for:
-            backend = for_data(a._backend)
-        x = a._array
-        result = wrap(
-            _quiet().run(self.portable if x.size < backend._tuned_from else self.forward, backend, x), backend
-        )
-        if state.recording and (a._node is not None or a._view is not None) and self.recorder is not None:
-            self.recorder.record(result, (a,), _NO_OPTIONS)
-        return result
-
-    def of_two(self, a: Any, b: Any) -> Any:
-        state, backend = LOCAL.state, CHOSEN.get(DEFAULT[0])
-        lead, other = (a, b) if isinstance(a, Tensor) else (b, a)
-        dtype: Any = getattr(lead, "_plain", None)
-        if dtype not in self.direct or state.interceptors:
-            return self._intercept((a, b), {})
-        if lead._backend.device is not backend._ready_for:
-            backend = for_data(lead._backend)
-        x = lead._array
-        if isinstance(other, Tensor):
-            if other._plain is not dtype or other._backend.device is not backend.device:
-                return self._intercept((a, b), {})
-            if other._shape != lead._shape:
-                _shapes.broadcast(self.name, a._shape, b._shape)
-            y = other._array
-        elif type(other) in _REAL_NUMBERS and dtype.is_floating_point and -1e4 < other < 1e4:
-            on_host = backend.device is CPU  # and too small to overflow, which would warn
-            y = backend.xp.asarray(other, dtype=x.dtype) if on_host else _kernels.scalar(backend, other, dtype)
-        else:
-            return self._intercept((a, b), {})
-        forward = self.portable if x.size < backend._tuned_from > y.size else self.forward
-        array = _quiet().run(forward, backend, x, y) if lead is a else _quiet().run(forward, backend, y, x)
-        if array.dtype is x.dtype and array.ndim and array.flags.c_contiguous:  # what wrap would do
-            result = _new(Tensor)
-            result._array, result._shape, result._backend, result._counter = (
-                array,
-                array.shape,
-                backend,
-                state.first_counter,
-            )
-            result._plain = result._dtype = dtype
-            result._storage = result._node = result._view = None
-        else:
-            result = wrap(array, backend)
-        if state.recording and self.recorder is not None:
-            self.recorder.record_two(result, a, b)
-        return result
-
-    def _checked(self, operands: Operands) -> Operands:
-        away = [x for x in operands if isinstance(x, Tensor) and x._backend.device is not CPU]
-        checked: list[Any] = []
-        for operand in operands:
-            if isinstance(operand, Tensor):  # as in PyTorch, a 0-d tensor on the CPU may stand for a number anywhere
-                moves = away and not operand._shape and operand.device is CPU
-                checked.append(operand.to(away[0].device) if moves else operand)
-            elif len(operands) == 1 or (number := as_number(operand)) is None:
-                wanted = "a Tensor" if len(operands) == 1 else "a Tensor or a number"
-                raise TypeError(f"{self.name}: needs {wanted}, got {type(operand).__name__}")
-            elif isinstance(number, int) and not -(2**63) <= number < 2**64:
-                raise OverflowError(f"{self.name}: the integer {number} does not fit in 64 bits")
-            else:
-                checked.append(number)
-        return tuple(checked)
-
-    def _check_shapes(self, tensors: Sequence[Tensor]) -> None:
-        if tensors[0]._shape != tensors[-1]._shape:
-            _shapes.broadcast(self.name, tensors[0]._shape, tensors[-1]._shape)
-
-    def _common_dtype(self, operands: Operands) -> _dtypes.dtype:
-        return result_type(*operands)
-
-    def _result_order(self, tensors: list[Tensor]) -> _shapes.Order | None:
-        ndim = len(_shapes.broadcast(self.name, *[x._shape for x in tensors]))
-        if all(x._is_row_major() for x in tensors):
-            return None
-        return _shapes.pointwise_order(ndim, tuple([(x._shape, x._strides()) for x in tensors]))
-
-
-class ViewPrimitive(Primitive):
-    """An op whose result shares the memory of its one operand."""
-
-    def __call__(self, x: Tensor, /, **options: Any) -> Any:
-        if LOCAL.state.interceptors or x._handle_op is not None:
-            return self._intercept((x,), options)
-        return self._run((x,), options)
-
-    def _run(self, operands: Operands, options: Options) -> Tensor:
-        (x,), recording = operands, LOCAL.state.recording
-        if x._array is None:
-            x._settle()
-        result = x._alias()
-        array = self.forward(x._backend, x._read(), **options)
-        if x._backend._strided:
-            result._point_at(array)
-            result._backend = for_data(x._backend)
-        else:
-            result._path = Step(x._path, self, options)
-            result._shape, result._dtype = tuple(array.shape), x._backend._dtype_of[array.dtype]
-        untracked = None if recording else "that was made under no_grad"
-        if (parent := x._view) is None:
-            result._view = View(x, Step(None, self, options), x._version, x._epoch, untracked)
-        else:
-            steps = parent.steps and Step(parent.steps, self, options)
-            result._view = View(parent.base, steps, x._version, parent.epoch, parent.untracked or untracked)
-        if recording and self.recorder is not None and (parent is not None or x._node is not None):
-            self.recorder.record(result, operands, options)
-        return result
-
-
-@contextlib.contextmanager
-def intercept(interceptor: Callable[[Primitive, Operands, Options], Any]) -> Iterator[None]:
-    """Send this thread's primitive calls to ``interceptor(op, operands, options)``, as autocast or a profiler would.
-
-    The ops that it calls itself, ``op`` among them, go on to the interceptors outside it.
+    ``forward`` is the kernel of a formula, which tells the result's dtype too.
     """
-    state = LOCAL.state
-    outer, state.interceptors = state.interceptors, (*state.interceptors, interceptor)
-    try:
-        yield
-    finally:
-        state.interceptors = outer
+
+    def __init__(self, forward: Callable[..., Any], name: str | None = None, **traits: Any) -> None:
+        usual: dict[str, Any] = {"results": None, "batching": families.elementwise, "tangent": families.derivative}
+        super().__init__(forward, name, **usual | traits)
+
+    def _say(self, dtype: DType, operands: Operands, options: Options, tensors: list[Description]) -> Any:
+        if self.result_rule is not None:
+            return super()._say(dtype, operands, options, tensors)
+        shape = _shapes.broadcast(self.name, *[each.shape for each in tensors])
+        return Result(shape, _result_dtype(self.forward, self.widened.get(dtype, dtype), dtype))
+
+    def _family_order(self, ndim: int, tensors: list[Description]) -> Order | None:
+        if all(each.is_row_major for each in tensors):
+            return None
+        return _shapes.pointwise_order(ndim, tuple([(each.shape, each.strides) for each in tensors]))
+
+    def _converting(self, operands: Operands, tensors: list[Description]) -> Plan | None:
+        for x in operands:
+            if not isinstance(x, Tensor) and (len(operands) == 1 or as_number(x) is None):
+                wanted = "a Tensor" if len(operands) == 1 else "a Tensor or a number"
+                raise TypeError(f"{self.name}: needs {wanted}, got {type(x).__name__}")
+        if any(isinstance(x, _host.SCALAR_TYPE) for x in operands):
+            return Conversion(self, lambda x: as_number(x) if isinstance(x, _host.SCALAR_TYPE) else x)
+        away = [each.backend.device for each in tensors if each.backend.device is not CPU]
+        if away and any(map(_stands_for_a_number, operands)):
+            return Conversion(self, lambda x: x.to(away[0]) if _stands_for_a_number(x) else x)
+        return None
+
+    def _common_dtype(self, operands: Operands, options: Options) -> DType:
+        return promoted(operands)
+
+
+@functools.cache
+def _result_dtype(kernel: Any, computed_in: DType, dtype: DType) -> DType:
+    kind = kernel.formula.trace(computed_in._kind).kind if hasattr(kernel, "formula") else computed_in._kind
+    if kind == computed_in._kind:
+        return dtype
+    return {"b": _dtypes.bool_, "f": dtype.to_real(), "c": dtype.to_complex()}[kind]
+
+
+def _stands_for_a_number(x: Tensor | Number) -> bool:
+    """As in PyTorch, a 0-d tensor on the CPU may be an operand on any device."""
+    return isinstance(x, Tensor) and not x._shape and x._backend.device is CPU
+
+
+class Creation(Primitive):
+    """An op that makes a tensor of nothing. Call it as ``op(backend, shape=..., dtype=..., **options)``."""
+
+    def __init__(self, forward: Callable[..., Any], name: str | None = None, **traits: Any) -> None:
+        super().__init__(forward, name, results=lambda shape, dtype: Result(shape, dtype), widens="", **traits)
+
+    def _call_function(self) -> Callable[..., Any]:
+        return self._create
+
+    def _create(self, backend: Backend, /, **options: Any) -> Any:
+        state = LOCAL.state
+        if state.modes:
+            return send_to_newest_mode(state, self, (backend,), options)
+        plan = PLANS.get((self, backend, options["shape"], options["dtype"])) or self.plan_for((backend,), options)[0]
+        return plan.run(state, (), options)
+
+    def plan_for(self, operands: Operands, options: Options) -> tuple[Plan, Operands]:
+        key = self, operands[0], options["shape"], options["dtype"]
+        return PLANS.get(key) or remember(PLANS, key, self._launch((), options | {"backend": operands[0]}, [])), ()
+
+    def _backend_for(self, tensors: list[Description], options: Options) -> Backend:
+        return options["backend"]
+
+    def _common_dtype(self, operands: Operands, options: Options) -> DType:
+        options["backend"]._native_dtype(options["dtype"])
+        return options["dtype"]

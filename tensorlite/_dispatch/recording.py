@@ -2,190 +2,145 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Sequence
-from operator import itemgetter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from .. import _dtypes
-from .._core.graph import LAST_WRITE, Edges, Node, check_savable, next_number
-from .._core.modes import INFERENCE_COUNTER, LOCAL
-from .._core.tensor import Tensor, wrap
-from ..backends._backend import Array
+from .._core.graph import Edges, Node, next_number
+from .._core.interception import Operands, Options
+from .._core.saved import Saved, save, save_any
+from .._core.tensor import Tensor
+from . import templates
 
-Fetch = Callable[[Sequence[Any], dict[str, Any], Tensor], Any]  # from the operands, the options and the result
+if TYPE_CHECKING:
+    from .primitives import Primitive
 
-_NOTHING = ((), ())
-_ARRAY_RULE_DTYPES = (_dtypes.float32, _dtypes.float64)
+# Like those of ``templates``, this is filled in for each op. A value is saved, and later checked and unpacked, only if
+# it is read by the rule of an operand that wants a gradient.
+_RECORDING = """
+def make(gradients, {rules}):
+    name = gradients.name
+
+    def record(result, operands, options):
+        {operands} = operands
+        edges = {edge_names} = {edges}
+        if {has_no_edge} or not result._dtype._differentiable:
+            return
+        saved = {saved}
+        result._node = node = new(OpNode)
+        node.gradients = gradients
+        node.edges = edges
+        node.saved = saved
+        node.hooks = None
+        node.description = result._description
+        node.number = next_number()
+
+    def backward(node, grad, edges):
+        {edge_names} = edges
+        [{values}] = node.saved
+        {unpacking}
+        return {parts}
+
+    return record, backward
+"""
 
 
-class Rule:
-    """A gradient rule, and how to pick its arguments from what a call has to offer."""
-
-    def __init__(self, function: Callable[..., Any], names: list[str], offered: list[str], tensors: set[str]) -> None:
-        self.function = function
-        places = [offered.index(name) for name in names]
-        first = places[0] if places else 0
-        # itemgetter gives a tuple only for two places or more, and a slice does for fewer.
-        self.pick = itemgetter(*places) if len(places) > 1 else itemgetter(slice(first, first + len(places)))
-        self.tensors_at = [at for at, name in enumerate(names) if name in tensors]
-        self.result_at = names.index("result") if "result" in names else None
+def parameter_names(rule: Any) -> tuple[str, ...]:
+    return rule.__code__.co_varnames[: rule.__code__.co_argcount]
 
 
 class Gradients:
-    """The rules of one op. ``joint`` says that a single rule gives the gradients of all operands."""
+    """The gradient rules of one op. If ``is_joint``, a single rule gives the gradients of all operands."""
 
-    def __init__(
-        self,
-        name: str,
-        forward: Callable[..., Any],
-        functions: Sequence[Any],
-        tensor_options: Sequence[str],
-        joint: bool,
-    ) -> None:
-        self.name, self.joint = name.title().replace("_", "") + "Backward0", joint
-        parameters = list(inspect.signature(forward).parameters.values())[1:]
-        operands = [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
-        wanted = [list(inspect.signature(function).parameters)[1:] for function in functions]
-        others = list(dict.fromkeys(name for names in wanted for name in names if name not in operands))
-        self.fetchers = [_fetcher(name, operands) for name in reversed(others)]
-        tensors = {*operands, *tensor_options, "result"}
-        self.rules = [Rule(function, names, others + operands, tensors) for function, names in zip(functions, wanted)]
-        self.on_arrays: Sequence[Any] = ()
-        self.saves = any(wanted)
-        self.on_two_operands = len(self.rules) == 2 and not others
+    backward: Callable[[OpNode, Tensor, Edges], Sequence[Any]]
 
-    def record(self, result: Tensor, operands: tuple[Any, ...], options: dict[str, Any]) -> None:
-        edges, needed, risky = [], False, False
-        for operand in operands:
-            edge = None
-            if isinstance(operand, Tensor):
-                edge = operand._node if operand._view is None else operand._current_node()
-                needed = needed or edge is not None
-                risky = risky or operand._counter is INFERENCE_COUNTER
-            edges.append(edge)
-        if not needed or not result._dtype._differentiable:
-            return
-        offered = operands
-        for fetch in self.fetchers:
-            offered = (fetch(operands, options, result), *offered)
-        node = _new_node(OpNode)  # Node.__init__ is written out here, since this runs for every op
-        node.gradients, node.edges, node.hooks, node.saved, node.holds_tensors = self, edges, None, [], False
-        node.shape, node.dtype, node.backend = result._shape, result._dtype, result._backend
-        node.number = node.saved_at = next_number()
-        for rule, edge in zip(self.rules, edges):
-            if edge is None and not self.joint:
-                node.saved.append(None)
-                continue
-            node.saved.append(arguments := rule.pick(offered))
-            if rule.tensors_at:
-                node.holds_tensors = True
-                if risky or options:
-                    check_savable(*_tensors(rule, arguments))
-        result._node = node
+    def __init__(self, op: Primitive, rules: Sequence[Callable[..., Any]], is_joint: bool) -> None:
+        self.op, self.rules, self.is_joint = op, rules, is_joint
+        self.name = op.name.title().replace("_", "") + "Backward0"
+        self.record: Callable[[Tensor, Operands, Options], None] = self._record_first
 
-    def record_two(self, result: Tensor, a: Any, b: Any) -> None:
-        """``record``, unrolled for the commonest op: one of two operands, whose rules need nothing else."""
-        first = second = None
-        usual = self.on_two_operands
-        if isinstance(a, Tensor):
-            first = a._node if a._view is None else a._current_node()
-            usual = usual and a._counter is not INFERENCE_COUNTER
-        if isinstance(b, Tensor):
-            second = b._node if b._view is None else b._current_node()
-            usual = usual and b._counter is not INFERENCE_COUNTER
-        if not usual:
-            self.record(result, (a, b), {})
-        elif (first or second) and result._dtype._differentiable:
-            of_a, of_b = self.rules
-            result._node = node = _new_node(OpNode)
-            node.gradients, node.edges, node.hooks = self, (first, second), None
-            node.shape, node.dtype, node.backend = result._shape, result._dtype, result._backend
-            node.number = node.saved_at = next_number()
-            operands = a, b
-            node.saved = [first and of_a.pick(operands), second and of_b.pick(operands)] if self.saves else _NOTHING
-            node.holds_tensors = (first and of_a.tensors_at) or (second and of_b.tensors_at)
+    def _record_first(self, result: Tensor, operands: Operands, options: Options) -> None:
+        """Most programs differentiate few ops, so the code for one is made when it is first needed."""
+        names = {"OpNode": OpNode, "Saved": Saved, "next_number": next_number, "save": save, "save_any": save_any}
+        self.record, self.backward = templates.compiled(_RECORDING, names, **self._parts())(self, *self.rules)
+        self.record(result, operands, options)
 
+    def _parts(self) -> dict[str, str]:
+        """The operands are x0, x1, ..., with the edges e0, e1, ..., and the saved values are v0, v1, ..."""
+        count, asked = len(self.op.operand_names), [parameter_names(rule)[1:] for rule in self.rules]
+        values = {name: f"v{at}" for at, name in enumerate(dict.fromkeys(name for each in asked for name in each))}
+        edge = "({0}._node if {0}._view is None else {0}._current_node()) if isinstance({0}, Tensor) else None"
+        saved, unpacking = [], []
+        for name, value in values.items():
+            readers = [f"e{at} is not None" for at, each in enumerate(asked) if name in each]
+            is_read = "True" if self.is_joint else " or ".join(readers)
+            saved.append(f"({self._saving(name)}) if {is_read} else None")
+            unpacking.append(f"if ({is_read}) and isinstance({value}, Saved): {value} = {value}.unpack(node)")
+        calls = [f"rule{at}(grad, {templates.listed(values[name] for name in each)})" for at, each in enumerate(asked)]
+        parts = templates.listed(f"None if e{at} is None else {call}" for at, call in enumerate(calls))
+        return {
+            "rules": templates.listed(f"rule{at}" for at in range(len(calls))),
+            "operands": templates.listed(f"x{at}" for at in range(count)) or "_",
+            "edge_names": templates.listed(f"e{at}" for at in range(count)) or "_",
+            "edges": templates.listed(edge.format(f"x{at}") for at in range(count))
+            or f"[{edge.format('x')} for x in operands]",
+            "has_no_edge": f"({' is '.join([f'e{at}' for at in range(count)])} is None)" if count else "not any(edges)",
+            "saved": f"[{templates.listed(saved)}]" if saved else "()",
+            "values": templates.listed(values.values()),
+            "unpacking": "\n        ".join(unpacking),
+            "parts": calls[0] if self.is_joint else parts,
+        }
 
-def _fetcher(name: str, operands: list[str]) -> Fetch:
-    if name == "result":  # without its node, or the two would keep each other alive
-        return lambda operands, options, result: result._reader()
-    if name == "shapes":
-        return lambda operands, options, result: [operand._shape for operand in operands]
-    if name.removesuffix("_shape") in operands:
-        position = operands.index(name.removesuffix("_shape"))
-        return lambda operands, options, result: operands[position]._shape
-    return lambda operands, options, result: options[name]
+    def _saving(self, name: str) -> str:
+        """The expression that saves what a rule's parameter ``name`` stands for."""
+        operands = {operand: f"x{at}" for at, operand in enumerate(self.op.operand_names)}
+        if name in operands:
+            return "save({0}, name) if isinstance({0}, Tensor) else {0}".format(operands[name])
+        if name.removesuffix("_shape") in operands:
+            return f"{operands[name.removesuffix('_shape')]}._shape"
+        if name in (*self.op.tensors, *self.op.extras):
+            return f"save_any(options[{name!r}], name)"
+        others = {"result": "save(result, name, 0)", "shapes": "[x._shape for x in operands]"}
+        return others.get(name, f"options[{name!r}]")
 
+    def pull_back(
+        self, grad: Tensor, wanted: Sequence[Any], operands: Operands, options: Options, result: Tensor
+    ) -> Sequence[Any]:
+        """The gradients of the operands whose entry in ``wanted`` is not None, straight from a call's own tensors."""
+        offered = {**options, "result": result, "shapes": [getattr(x, "_shape", None) for x in operands]}
+        for name, x, shape in zip(self.op.operand_names, operands, offered["shapes"]):
+            offered[name], offered[f"{name}_shape"] = x, shape
 
-def _tensors(rule: Rule, arguments: Sequence[Any]) -> list[Tensor]:
-    found = [arguments[at] for at in rule.tensors_at]
-    return [x for each in found for x in (each if type(each) is tuple else (each,)) if isinstance(x, Tensor)]
+        def apply(rule: Callable[..., Any]) -> Any:
+            return rule(grad, *[offered[name] for name in parameter_names(rule)[1:]])
+
+        if self.is_joint:
+            return apply(self.rules[0])
+        return [None if edge is None else apply(rule) for rule, edge in zip(self.rules, wanted)]
 
 
 class OpNode(Node):
-    __slots__ = ("gradients", "holds_tensors")
+    __slots__ = ("gradients",)
     gradients: Gradients
-    holds_tensors: Any  # by its truth
     returns_new_tensors = True
 
     def backward(self, grad: Tensor, edges: Edges) -> Sequence[Any]:
         if self.saved is None:
             raise self.freed()
-        parts: list[Any] = []
-        joint = self.gradients.joint
-        for rule, arguments, edge in zip(self.gradients.rules, self.saved, edges):
-            if edge is None and not joint:
-                parts.append(None)
-            elif not arguments:
-                parts.append(rule.function(grad))
-            else:
-                for at in rule.tensors_at if LAST_WRITE[0] > self.saved_at else ():
-                    if type(value := arguments[at]) is tuple:
-                        self.check_unchanged(*value)
-                    elif isinstance(value, Tensor) and value._counter is not None:
-                        self.check_unchanged(value)
-                if rule.result_at is not None and LOCAL.state.recording:
-                    arguments = list(arguments)
-                    arguments[rule.result_at] = self.as_output(arguments[rule.result_at], 0)
-                parts.append(rule.function(grad, *arguments))
-        return parts[0] if joint else parts
-
-    def backward_on_arrays(self, grad: Array, waiting: dict[Node, Array], odd: list[Any]) -> bool:
-        rules, backend, saved = self.gradients.on_arrays, self.backend, self.saved
-        if not rules or grad.size >= backend._tuned_from or saved is None or self.dtype not in _ARRAY_RULE_DTYPES:
-            return False
-        if self.holds_tensors and LAST_WRITE[0] > self.saved_at:
-            self.check_unchanged(*[x for arguments in saved for x in arguments or () if isinstance(x, Tensor)])
-        for rule, arguments, edge in zip(rules, saved, self.edges):
-            if edge is None:
-                continue
-            if not arguments:
-                part = grad if rule is None else rule(backend, grad)
-            else:
-                (x,) = arguments
-                part = rule(backend, grad, x._read() if isinstance(x, Tensor) else x)
-            if part.shape != edge.shape or part.dtype is not grad.dtype or edge.dtype is not self.dtype:
-                odd.append((edge, wrap(part, backend)))
-            else:
-                waiting[edge] = waiting[edge] + part if edge in waiting else part
-        return True
+        return self.gradients.backward(self, grad, edges)
 
     def release(self) -> None:
-        if self.holds_tensors:
-            self.saved = None
+        for each in self.saved:
+            if isinstance(each, Saved):
+                self.saved = None
+                return
 
     def follow_result(self, home: Tensor) -> None:
-        saved = [(rule, arguments) for rule, arguments in zip(self.gradients.rules, self.saved) if arguments]
-        if any(x._counter is home._counter for each in saved for x in _tensors(*each)):
+        held = [(at, each) for at, each in enumerate(self.saved) if type(each) is Saved]
+        if any(each.tensor._counter is home._counter for _, each in held):
             return  # the write also hit a saved operand, and backward must say so
-        for rule, arguments in saved:
-            if rule.result_at is not None:
-                arguments[rule.result_at]._take_memory(home._reader())
-                arguments[rule.result_at]._counter, self.saved_at = home._counter, next_number()
+        for at, each in held:
+            if each.output is not None:
+                self.saved[at] = save(home, self.name(), each.output)
 
     def name(self) -> str:
         return self.gradients.name
-
-
-_new_node = OpNode.__new__

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from .. import _dtypes
-from .._dispatch import casting
 from .._dtypes import DType
+from .._operations import _casting
 from ..backends import _cupy
 
 __all__ = [  # the names that the top level has too
@@ -43,38 +43,38 @@ def _warn_if_absent(user: str, device_type: str) -> bool:
 
 def is_autocast_enabled(device_type: str = "cuda") -> bool:
     """Return whether this thread autocasts ops on that type of device."""
-    return _device_type(device_type) in casting.current().enabled
+    return _device_type(device_type) in _casting.current().enabled
 
 
 def set_autocast_enabled(device_type: str | bool, enabled: bool | None = None) -> None:
     """Turn autocast on or off in this thread. A lone bool is for CUDA."""
     if isinstance(device_type, bool):
         return set_autocast_enabled("cuda", device_type)
-    settings, types = casting.current(), {_device_type(device_type)}
-    casting.choose(settings._replace(enabled=settings.enabled | types if enabled else settings.enabled - types))
+    settings, types = _casting.current(), {_device_type(device_type)}
+    _casting.choose(settings._replace(enabled=settings.enabled | types if enabled else settings.enabled - types))
 
 
 def get_autocast_dtype(device_type: str) -> DType:
     """Return the dtype that products are lowered to on that type of device."""
-    return casting.current().dtypes.get(_device_type(device_type), _dtypes.float16)
+    return _casting.current().dtypes.get(_device_type(device_type), _dtypes.float16)
 
 
 def set_autocast_dtype(device_type: str, dtype: DType) -> None:
     """Choose the dtype that products are lowered to on that type of device."""
     if not isinstance(dtype, _dtypes.dtype):
         raise TypeError(f"autocast: dtype must be a tensorlite dtype, got {dtype!r}")
-    settings = casting.current()
-    casting.choose(settings._replace(dtypes=settings.dtypes | {_device_type(device_type): dtype}))
+    settings = _casting.current()
+    _casting.choose(settings._replace(dtypes=settings.dtypes | {_device_type(device_type): dtype}))
 
 
 def is_autocast_cache_enabled() -> bool:
     """Return the ``cache_enabled`` hint."""
-    return casting.current().cache_enabled
+    return _casting.current().cache_enabled
 
 
 def set_autocast_cache_enabled(enabled: bool) -> None:
     """Set the ``cache_enabled`` hint."""
-    casting.choose(casting.current()._replace(cache_enabled=enabled))
+    _casting.choose(_casting.current()._replace(cache_enabled=enabled))
 
 
 def clear_autocast_cache() -> None:
@@ -102,7 +102,7 @@ class autocast:
             warnings.warn(f"autocast: needs bfloat16 or float16, got {dtype}. Disabling autocast.", stacklevel=2)
             self._enabled = False
         self._cache_enabled = is_autocast_cache_enabled() if cache_enabled is None else cache_enabled
-        self._outer: list[casting.Settings] = []
+        self._outer: list[_casting.Settings] = []
 
     def _apply(self) -> None:
         set_autocast_dtype(self.device, self.fast_dtype)
@@ -110,17 +110,17 @@ class autocast:
         set_autocast_enabled(self.device, self._enabled)
 
     def __enter__(self) -> autocast:
-        self._outer.append(casting.current())
+        self._outer.append(_casting.current())
         self._apply()
         return self
 
     def __exit__(self, *error: object) -> None:
-        casting.choose(self._outer.pop())
+        _casting.choose(self._outer.pop())
 
     def __call__(self, function: F) -> F:
         @functools.wraps(function)
         def autocasting(*args: Any, **kwargs: Any) -> Any:
-            with casting.using(casting.current()):  # several threads may be in this function
+            with _casting.using(_casting.current()):  # several threads may be in this function
                 self._apply()
                 return function(*args, **kwargs)
 
@@ -137,7 +137,7 @@ def custom_fwd(fwd: Callable[..., Any] | None = None, *, device_type: str, cast_
     def forward(ctx: Any, *args: Any, **kwargs: Any) -> Any:
         enabled = is_autocast_enabled(device_type)
         if enabled and cast_inputs is not None:
-            enabled, (args, kwargs) = False, casting.cast((args, kwargs), device_type, cast_inputs)
+            enabled, (args, kwargs) = False, _casting.cast((args, kwargs), device_type, cast_inputs)
         ctx._autocast = get_autocast_dtype(device_type), enabled
         with autocast(device_type, *ctx._autocast):
             return fwd(ctx, *args, **kwargs)

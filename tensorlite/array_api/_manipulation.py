@@ -8,6 +8,7 @@ from .. import _api as tl
 from .. import _dtypes, _shapes
 from .._core.tensor import Tensor
 from .._dispatch import check_kind
+from .._operations._checks import fails
 from .._shapes import Shape
 from ._publish import Axes, public
 
@@ -120,7 +121,7 @@ def as_index(op: str, indices: Tensor) -> Tensor:
     """Integers as int64, since PyTorch's indexing reads uint8 as a mask."""
     check_kind(op, indices._dtype, "ui")
     result = indices.to(_dtypes.int64)
-    if indices._dtype is _dtypes.uint64 and (result < 0).any():
+    if indices._dtype is _dtypes.uint64 and fails(result >= 0):
         raise IndexError(f"{op}: {indices.max().item()} is past the limit of int64")
     return result
 

@@ -37,13 +37,13 @@ def searchsorted(x1: Tensor, x2: Operand, /, *, side: str = "left", sorter: Tens
 
 @public
 def argsort(x: Tensor, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Tensor:
-    """Return the indices that sort ``axis``. The order is always stable."""
+    """Return the indices that sort ``axis``. Ties keep their order whatever ``stable`` says."""
     return x.argsort(axis, descending, stable=True)
 
 
 @public
 def sort(x: Tensor, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Tensor:
-    """Return the values sorted along ``axis``. NaN is the largest."""
+    """Return the values sorted along ``axis``. NaN is the largest. Ties keep their order whatever ``stable`` says."""
     return x.sort(axis, descending, stable=True).values
 
 

@@ -1,6 +1,6 @@
 """Automatic differentiation."""
 
-from . import function, functional, grad_mode, graph, profiler
+from . import forward_ad, function, functional, grad_mode, graph, profiler
 from ._passes import backward, grad
 from .anomaly_mode import detect_anomaly, set_detect_anomaly
 from .function import Function
@@ -9,7 +9,8 @@ from .gradcheck import GradcheckError, gradcheck, gradgradcheck
 from .variable import Variable
 
 __all__ = [
-    "Function", "GradcheckError", "Variable", "backward", "detect_anomaly", "enable_grad", "functional", "grad",
+    "Function", "GradcheckError", "Variable", "backward", "detect_anomaly", "enable_grad", "forward_ad", "functional",
+    "grad",
     "gradcheck", "gradgradcheck", "graph", "inference_mode", "no_grad", "profiler", "set_detect_anomaly",
     "set_grad_enabled",
 ]  # fmt: skip

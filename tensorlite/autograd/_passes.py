@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from .. import _api
 from .._core import engine
 from .._core.tensor import Tensor, as_tuple
+from .._transforms.mapping import map_samples
 
 Tensors = Tensor | Sequence[Tensor]
 Gradients = Tensor | Sequence[Tensor | None] | None
@@ -45,21 +45,24 @@ def grad(
 
     An input that the outputs do not depend on is an error. ``allow_unused`` gives None for it, and
     ``materialize_grads`` zeros. ``only_inputs`` has no effect, as in PyTorch. With ``is_grads_batched``,
-    ``grad_outputs`` and the results have a leading dimension, and there is one pass for each of its indices.
+    ``grad_outputs`` and the results have a leading dimension, over which the pass is mapped.
     """
     if materialize_grads and allow_unused is False:
         raise ValueError("grad: materialize_grads=True needs allow_unused to be True or left out")
     outputs, inputs = as_tuple(outputs), as_tuple(inputs)
     if is_grads_batched:
-        batches = [() if seed is None else seed.unbind() for seed in _seeds(grad_outputs, 1)]
-        if not batches[0] or any(len(batch) != len(batches[0]) for batch in batches):
+        seeds = _seeds(grad_outputs, 1)
+        sizes = {seed._shape[0] if seed is not None and seed._shape else 0 for seed in seeds}
+        if len(sizes) != 1 or 0 in sizes:
             raise RuntimeError("grad: is_grads_batched needs grad_outputs that share a first dimension, not empty")
-        keeps = [True] * (len(batches[0]) - 1) + [retain_graph]
-        passes = [
-            grad(outputs, inputs, seeds, keep, create_graph, True, allow_unused, False, materialize_grads)
-            for seeds, keep in zip(zip(*batches), keeps)
-        ]
-        return tuple(None if each[0] is None else _api.stack(each) for each in zip(*passes))
+
+        def pull(*vectors: Tensor) -> tuple[Any, ...]:
+            return grad(outputs, inputs, vectors, True, create_graph, True, allow_unused, False, materialize_grads)
+
+        grads = map_samples(pull, seeds, [0] * len(seeds))
+        if not (create_graph if retain_graph is None else retain_graph):
+            engine.release(outputs, inputs)
+        return tuple(grads)
     grads = engine.run("grad", outputs, _seeds(grad_outputs, len(outputs)), inputs, retain_graph, create_graph, False)
     for position, (tensor, found) in enumerate(zip(inputs, grads)):
         if found is None and materialize_grads:

@@ -5,14 +5,14 @@ from __future__ import annotations
 import traceback
 import warnings
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
+from .._core.frames import user_stack
 from .._core.graph import Node
+from .._core.interception import Mode, switch, switch_for_new_threads
 from .._core.tensor import Tensor
-from .._core.watching import BACKWARD_WATCHERS, Parts, set_interceptor
-from ._frames import user_stack
 
 __all__ = [
     "detect_anomaly", "is_anomaly_check_nan_enabled", "is_anomaly_enabled", "set_anomaly_enabled", "set_detect_anomaly",
@@ -21,12 +21,12 @@ __all__ = [
 # For each node, the stack that made it. If a backward pass did, the stacks of the node that was running come first.
 _origins: weakref.WeakKeyDictionary[Node, tuple[Any, ...]] = weakref.WeakKeyDictionary()
 _running: ContextVar[tuple[Any, ...]] = ContextVar("origins of the running node", default=())
-_checks_nan = True
+_is_on, _checks_nan = False, True
 
 
 def is_anomaly_enabled() -> bool:
     """Return whether anomaly detection is on."""
-    return _check_backward in BACKWARD_WATCHERS
+    return _is_on
 
 
 def is_anomaly_check_nan_enabled() -> bool:
@@ -35,12 +35,11 @@ def is_anomaly_check_nan_enabled() -> bool:
 
 
 def set_anomaly_enabled(enabled: bool, check_nan: bool = True) -> None:
-    """Turn anomaly detection on or off. Forward lines are noted in the calling thread."""
-    global _checks_nan
-    _checks_nan = check_nan
-    if bool(enabled) != is_anomaly_enabled():
-        (BACKWARD_WATCHERS.append if enabled else BACKWARD_WATCHERS.remove)(_check_backward)
-    set_interceptor(_note_forward, enabled)
+    """Turn anomaly detection on or off, for the calling thread and those that start later."""
+    global _is_on, _checks_nan
+    _is_on, _checks_nan = bool(enabled), check_nan
+    switch(_DETECTOR, _is_on)
+    switch_for_new_threads(_DETECTOR, _is_on)
 
 
 def _note_origin(node: Node) -> None:
@@ -48,15 +47,22 @@ def _note_origin(node: Node) -> None:
         _origins[node] = (*_running.get(), user_stack())
 
 
-def _note_forward(op: Any, operands: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    returned = op(*operands, **options)
-    result = returned[0] if isinstance(returned, tuple) else returned
-    if result._node is not None and result._node not in _origins:
-        _note_origin(result._node)
-    return returned
+class _Detector(Mode):
+    def primitive(self, op: Any, operands: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        returned = op(*operands, **options)
+        result = returned[0] if isinstance(returned, tuple) else returned
+        if isinstance(result, Tensor) and result._node is not None and result._node not in _origins:
+            _note_origin(result._node)
+        return returned
+
+    def backward(self, node: Node, run: Callable[[], Sequence[Any]]) -> Sequence[Any]:
+        return _check_backward(node, run) if _is_on else run()  # another thread may have turned it off
 
 
-def _check_backward(node: Node, run: Callable[[], Parts]) -> Parts:
+_DETECTOR = _Detector()
+
+
+def _check_backward(node: Node, run: Callable[[], Sequence[Any]]) -> Sequence[Any]:
     token = _running.set(origins := _origins.get(node, ()))
     try:
         parts = run()

@@ -2,7 +2,7 @@
 
 ``inputs`` is a tensor or a tuple of them, as is what ``func`` returns, and the results nest the same way. With
 ``create_graph`` the results can be differentiated. With ``strict``, an input that an output does not depend on is an
-error and not a zero. ``vectorize`` and the strategies are only hints: every Jacobian is made row by row.
+error and not a zero. ``vectorize`` makes all rows of a Jacobian in one pass, and the strategies are only hints.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ from typing import Any
 from .. import _api
 from .._core.modes import enable_grad
 from .._core.tensor import Tensor
+from .._transforms.mapping import map_samples
 from ._passes import grad
 
 __all__ = ["hessian", "hvp", "jacobian", "jvp", "vhp", "vjp"]
@@ -33,6 +34,11 @@ def _nested_like(model: Any, values: Sequence[Any]) -> Any:
     return tuple(values) if isinstance(model, tuple) else values[0]
 
 
+def unit(place: Tensor, like: Tensor) -> Tensor:
+    """Zeros like ``like``, with a one at a position that counts its elements row by row."""
+    return (_api.arange(like.numel(), device=like.device).view(like._shape) == place).to(like._dtype)
+
+
 class _Call:
     """One recorded call of the user's function, on stand-ins for its inputs. Make and use it with grad enabled."""
 
@@ -41,7 +47,7 @@ class _Call:
     def __init__(self, op: str, func: Func, inputs: Any, create_graph: bool, strict: bool) -> None:
         self.op, self.create_graph, self.strict = op, create_graph, strict
         self.xs = tuple(
-            x.view_as(x) if create_graph and x.requires_grad else x.detach().requires_grad_()
+            x.view_as(x) if create_graph and x.requires_grad else x._off_the_tape().requires_grad_()
             for x in _tensors(op, "inputs", inputs)
         )
         self.returned = func(*self.xs)
@@ -83,14 +89,19 @@ class _Call:
             raise RuntimeError(f"{self.op}: func must return a single Tensor of one element")
         return self.pull(self.ys, self.xs, self.vector(None, self.ys), True)
 
-    def rows(self, y: Tensor) -> list[Tensor]:
-        """The Jacobian of ``y`` for each input."""
-        rows = []
-        for index in range(y.numel()):
-            seed = y.new_zeros(y.numel())
-            seed[index] = 1
-            rows.append(self.pull((y,), self.xs, (seed.view(y.shape),), self.create_graph))
-        blocks = [_api.stack(each) for each in zip(*rows)] or [x.new_zeros(0) for x in self.xs]
+    def rows(self, y: Tensor, at_once: bool, chunk_size: int | None = None) -> list[Tensor]:
+        """The Jacobian of ``y`` for each input. ``at_once`` maps the backward pass over its rows."""
+
+        def row(place: Tensor) -> Tensors:
+            return self.pull((y,), self.xs, (unit(place, y),), self.create_graph)
+
+        places = _api.arange(y.numel(), device=y.device)
+        if not y.numel():
+            blocks = [x.new_zeros(0) for x in self.xs]
+        elif at_once:
+            blocks = map_samples(row, [places], [0], randomness="same", chunk_size=chunk_size)
+        else:
+            blocks = [_api.stack(each) for each in zip(*map(row, places))]
         return [block.view(y.shape + x.shape) for x, block in zip(self.xs, blocks)]
 
     def beside_value(self, model: Any, products: Tensors) -> tuple[Any, Any]:
@@ -141,7 +152,7 @@ def jacobian(
     """Return, for each output and within it for each input, a tensor of shape ``output.shape + input.shape``."""
     _check_strategy("jacobian", strategy, vectorize, strict)
     call = _Call("jacobian", func, inputs, create_graph, strict)
-    return _nested_like(call.returned, [_nested_like(inputs, call.rows(y)) for y in call.ys])
+    return _nested_like(call.returned, [_nested_like(inputs, call.rows(y, vectorize)) for y in call.ys])
 
 
 @enable_grad()
@@ -152,4 +163,4 @@ def hessian(
     """Return the Jacobian of the gradient of a scalar function."""
     _check_strategy("hessian", outer_jacobian_strategy, vectorize, strict)
     call = _Call("hessian", func, inputs, create_graph, strict)
-    return _nested_like(inputs, [_nested_like(inputs, call.rows(y)) for y in call.gradient()])
+    return _nested_like(inputs, [_nested_like(inputs, call.rows(y, vectorize)) for y in call.gradient()])

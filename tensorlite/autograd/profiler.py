@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import os
 import threading
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
+from .._core.frames import user_stack
 from .._core.graph import Node, Port
+from .._core.interception import Mode, switch
+from .._core.modes import LOCAL
+from .._core.nested import tensors_in
 from .._core.tensor import Tensor
-from .._core.watching import BACKWARD_WATCHERS, Parts, set_interceptor
-from ._frames import user_stack
+from .._dispatch import Primitive
 from .profiler_util import EventList, FunctionEvent, FunctionEventAvg
 
 __all__ = ["EventList", "FunctionEvent", "emit_nvtx", "profile", "record_function"]
@@ -52,18 +54,43 @@ class record_function(contextlib.ContextDecorator):
 
 
 def emit_nvtx(enabled: bool = True, record_shapes: bool = False) -> contextlib.AbstractContextManager[None]:
-    """Marks for NVIDIA's profiler are not supported, so this must be disabled."""
+    """Marks for NVIDIA's profiler are not supported, so this must be disabled, and ``record_shapes`` does nothing."""
     if enabled:
         raise NotImplementedError("emit_nvtx: NVTX marks are not supported. Use tensorlite.profiler.profile.")
     return contextlib.nullcontext()
 
 
-def _flops(op: str, operands: tuple[Any, ...], options: dict[str, Any], result: Tensor) -> int:
-    if op in ("matmul", "linear"):
-        return 2 * result.numel() * operands[0].shape[-2 if options.get("flip_a") else -1]
-    if op == "convolution":
-        return 2 * result.numel() * math.prod(operands[1].shape[1:])
-    return result.numel() if op in ("add", "mul") else 0
+class _Timing(Mode):
+    def __init__(self, recorder: profile) -> None:
+        self.recorder = recorder
+
+    def primitive(self, op: Any, operands: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        recorder = self.recorder
+        if threading.get_ident() not in _recording:
+            return op(*operands, **options)
+        event = recorder._begin(f"aten::{op.name}", "cpu_op")
+        try:
+            returned = op(*operands, **options)
+            results = tensors_in(returned) if isinstance(op, Primitive) else []
+            if recorder.record_shapes:
+                event.input_shapes = [list(x._shape) if isinstance(x, Tensor) else [] for x in operands]
+            if recorder.profile_memory:
+                event.cpu_memory_usage = sum(x.numel() * x._dtype.itemsize for x in results if x._view is None)
+            if recorder.with_flops and results:
+                is_arithmetic = op.name in ("add", "mul")
+                event.flops = results[0].numel() if is_arithmetic else op.count_flops(operands, options, results[0])
+            return returned
+        finally:
+            recorder._end(event)
+
+    def backward(self, node: Node, run: Callable[[], Sequence[Any]]) -> Sequence[Any]:
+        if threading.get_ident() not in _recording or isinstance(node, Port):
+            return run()
+        event = self.recorder._begin(node.name(), "cpu_op")
+        try:
+            return run()
+        finally:
+            self.recorder._end(event)
 
 
 class profile:
@@ -90,22 +117,21 @@ class profile:
         self.profile_memory, self.with_stack, self.acc_events = profile_memory, with_stack, acc_events
         self._events: EventList | None = None
         self._open: list[FunctionEvent] = []
+        self._mode = _Timing(self)
 
     def __enter__(self) -> Any:
         if not self.enabled:
             return None
-        if _recording.setdefault(threading.get_ident(), self) is not self or self._watch in BACKWARD_WATCHERS:
+        if _recording.setdefault(threading.get_ident(), self) is not self or self._mode in LOCAL.state.modes:
             raise RuntimeError("profile: a profiler is already running in this thread")
         if self._events is None or not self.acc_events:
             self._events = EventList(profile_memory=self.profile_memory, with_flops=self.with_flops)
-        BACKWARD_WATCHERS.append(self._watch)
-        set_interceptor(self._intercept, True)
+        switch(self._mode, True)
         return self
 
     def __exit__(self, *error: object) -> None:
         if self.enabled:
-            set_interceptor(self._intercept, False)
-            BACKWARD_WATCHERS.remove(self._watch)
+            switch(self._mode, False)
             _recording.pop(threading.get_ident(), None)
             while self._open:
                 self._end(self._open[-1])
@@ -124,32 +150,6 @@ class profile:
         now = _microseconds()
         while event in self._open:
             self._open.pop()._finish(now)
-
-    def _intercept(self, op: Any, operands: tuple[Any, ...], options: dict[str, Any]) -> Any:
-        if threading.get_ident() not in _recording:
-            return op(*operands, **options)
-        event = self._begin(f"aten::{op.name}", "cpu_op")
-        try:
-            returned = op(*operands, **options)
-            results = [x for x in (returned if isinstance(returned, tuple) else (returned,)) if x is not None]
-            if self.record_shapes:
-                event.input_shapes = [list(x._shape) if isinstance(x, Tensor) else [] for x in operands]
-            if self.profile_memory:
-                event.cpu_memory_usage = sum(x.numel() * x._dtype.itemsize for x in results if x._view is None)
-            if self.with_flops:
-                event.flops = _flops(op.name, operands, options, results[0])
-            return returned
-        finally:
-            self._end(event)
-
-    def _watch(self, node: Node, run: Callable[[], Parts]) -> Parts:
-        if _recording.get(threading.get_ident()) is not self or isinstance(node, Port):
-            return run()
-        event = self._begin(node.name(), "cpu_op")
-        try:
-            return run()
-        finally:
-            self._end(event)
 
     @property
     def function_events(self) -> EventList:

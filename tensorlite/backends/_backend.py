@@ -10,6 +10,7 @@ from collections.abc import Callable, Container, Mapping
 from typing import Any, TypeVar, cast
 
 from .. import _device, _dtypes
+from .._remembered import DESCRIPTIONS, forget_plans, remember
 from . import _host
 
 Array = Any  # an array of the backend's own library
@@ -17,7 +18,6 @@ Kernel = Callable[..., Any]
 K = TypeVar("K", bound=Kernel)
 
 PORTABLE: dict[str, Kernel] = {}
-KERNEL_WATCHER: list[Callable[..., Any]] = []  # if there is one, it runs every kernel itself
 _ENGINE_NEEDS = {"direct": "the numba backend", "cudnn": "the cupy backend with cuDNN"}
 
 
@@ -32,7 +32,10 @@ class Backend:
 
     conv_engine = "auto"
     conv_workspace = 256 << 20
-    _tuned_from = 0  # elementwise kernels are known to be portable below this many elements
+    _has_values = True  # false for the meta device, on which no kernel ever runs
+    _for_small_arrays: Backend | None = None  # what this one comes down to below ``_tuned_from`` elements
+    _tuned_from = 0
+    _planners: Mapping[str, Callable[..., Any]] = {}  # by primitive. See ``_small``
     _takes_half: Container[str] = ()  # the kernels that get half precision as it is, and not as float32
     _one_queue = True  # work runs in the order given, so memory may be let go as soon as its last use is queued
     _address = staticmethod(_host.address)
@@ -70,6 +73,7 @@ class Backend:
         def add(function: K) -> K:
             self._tuned.setdefault(name, []).insert(0, function)
             self._tuned_from = 0
+            forget_plans()
             return function
 
         return add
@@ -101,7 +105,24 @@ class Backend:
             if conv_workspace <= 0:
                 raise ValueError(f"backend: conv_workspace must be positive, got {conv_workspace}")
             configured.conv_workspace = int(conv_workspace)
-        return configured
+        # Equal options give one backend, so that a `with` block in a loop finds the plans of its last turn.
+        key = self, configured.conv_engine, configured.conv_workspace
+        return DESCRIPTIONS.get(key) or remember(DESCRIPTIONS, key, configured)
+
+    def _release_idle_memory(self) -> bool:
+        """Give back the memory that is being kept for reuse, and return whether there was any."""
+        return False
+
+    def _runner(self, work: float) -> Backend:
+        """The backend to hand to a kernel on so many elements. Small arrays skip the gates that would decline them."""
+        small = self._for_small_arrays
+        return small if small is not None and work < self._unconfigured._tuned_from else self
+
+    def _version_of(self, function: Kernel) -> Kernel:
+        """``function``, or if it is a named kernel that this backend does not tune, its portable definition."""
+        portable = getattr(function, "__wrapped__", None)
+        is_named = portable is not None and PORTABLE.get(function.__name__) is portable
+        return PORTABLE[function.__name__] if is_named and function.__name__ not in self._tuned else function
 
     def _native_dtype(self, dtype: _dtypes.dtype) -> Any:
         if not isinstance(dtype, _dtypes.dtype):
@@ -145,8 +166,6 @@ def kernel(portable: K) -> K:
 
     @functools.wraps(portable)
     def run(backend: Backend, *args: Any, **options: Any) -> Any:
-        if KERNEL_WATCHER:
-            return KERNEL_WATCHER[0](backend, name, args, options)
         for tuned in backend._tuned.get(name, ()):
             result = tuned(backend, *args, **options)
             if result is not NotImplemented:

@@ -44,11 +44,23 @@ QUIET.run(np.seterr, all="ignore")
 
 
 def dtype_of(op: str, array: np.ndarray | np.generic) -> _dtypes.dtype:
+    if (known := DTYPE_OF.get(array.dtype)) is not None:
+        return known
     if array.dtype not in DTYPE_OF:
         if not array.dtype.isnative:
             raise ValueError(f"{op}: the array's byte order is not this machine's; convert it with astype first")
         raise TypeError(f"{op}: cannot convert NumPy's {array.dtype}; the dtypes are {', '.join(_dtypes.BY_NAME)}")
     return DTYPE_OF[array.dtype]
+
+
+def computing_dtype(ufunc: str, a: _dtypes.dtype, b: _dtypes.dtype) -> _dtypes.dtype | None:
+    """The dtype in which a NumPy function computes on arrays of these dtypes, or None if it refuses them."""
+    if _dtypes.bfloat16 in (a, b):
+        return None
+    try:
+        return DTYPE_OF[getattr(np, ufunc).resolve_dtypes((NATIVE_DTYPES[a], NATIVE_DTYPES[b], None))[-1]]
+    except TypeError:
+        return None
 
 
 def check_shareable(op: str, array: Any) -> None:
@@ -80,6 +92,9 @@ def from_data(
     op: str, data: Any, dtype: _dtypes.dtype | None, unwrap: Callable[[Any], Any], depth: int = 0
 ) -> np.ndarray:
     """Copy nested sequences of numbers and arrays. ``unwrap`` turns an object of any other type into an array."""
+    kinds = set(map(type, data)) if type(data) is list else {type(data)}
+    if len(kinds) == 1 and (kind := kinds.pop()) in (bool, int, float):  # a number or a flat list, quickly
+        return _converted(op, data, dtype or _dtypes.dtype_of_number(kind()))
     shape: list[int] = []
     level = [data]
     while (types := set(map(type, level))) and all(issubclass(each, list | tuple | range) for each in types):
@@ -105,11 +120,15 @@ def from_data(
         if len({np.shape(item) for item in level}) > 1 and not any(nested):
             level = [np.reshape(item, ()) if np.size(item) == 1 else item for item in level]
     dtype = dtype or (_dtypes.promote_ranked((0, each) for each in found) if found else _dtypes.get_default_dtype())
+    array = _converted(op, level, dtype)
+    return array.reshape(*shape, *array.shape[1:]) if shape else array[0, ...]
+
+
+def _converted(op: str, values: Any, dtype: _dtypes.dtype) -> np.ndarray:
     try:
-        array = QUIET.copy().run(np.array, level, NATIVE_DTYPES[dtype], order="C")
+        return QUIET.copy().run(np.array, values, NATIVE_DTYPES[dtype], order="C")
     except OverflowError as error:
         raise RuntimeError(f"{op}: a value cannot be converted to {dtype} without overflow: {error}") from None
-    return array.reshape(*shape, *array.shape[1:]) if shape else array[0, ...]
 
 
 def _leaf(op: str, item: Any, unwrap: Callable[[Any], Any]) -> Any:
@@ -128,9 +147,10 @@ def to_list(array: np.ndarray) -> Any:
     return (array.astype(np.float32) if DTYPE_OF[array.dtype] is _dtypes.bfloat16 else array).tolist()
 
 
-def stand_in(shape: Shape, dtype: _dtypes.dtype) -> np.ndarray:
-    """An array whose memory is never touched: views of it tell the strides that another library hides."""
-    return np.empty(shape, NATIVE_DTYPES[dtype])
+def restrider(shape: Shape, strides: Shape, dtype: _dtypes.dtype) -> Callable[[np.ndarray], np.ndarray]:
+    """Return a function that views a row-major array with other strides, many times faster than ``as_strided``."""
+    native, steps = NATIVE_DTYPES[dtype], tuple([stride * dtype.itemsize for stride in strides])
+    return lambda array: np.ndarray(shape, native, array, 0, steps)
 
 
 def address(array: np.ndarray) -> int:

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import math
-import sys
 from typing import Any
 
 import numpy as np
 
 from .._dtypes import HALF_PRECISION
 from .._shapes import dense_strides, memory_order
+from . import _small
 from ._backend import Array, Backend, Kernel
 from ._host import offsets
-from ._kernels import add, empty, gather, multiply, rsqrt, scatter, sort_keys, spmm, standard
+from ._kernels import add, elementwise, empty, gather, scatter, sort_keys, spmm
 from ._kernels.reduction import SHORT_SUM, argsort
 
 _PIECE = 1 << 16  # elements that fit in a cache
@@ -71,15 +71,13 @@ def _scatter_reduce(backend: Backend, x: Array, values: Array, *, index: tuple[A
     return result
 
 
+_POWERS = {2: elementwise.square, 3: elementwise.cube, -1: elementwise.reciprocal, -2: elementwise.inverse_square}
+
+
 def _pow(backend: Backend, x: Array, exponent: Array) -> Any:
-    """The usual exponents as products and roots, which are many times quicker. PyTorch does the same."""
-    power = exponent.item() if not exponent.ndim and x.dtype.kind == "f" else None
-    if power in (2, 3, -2):
-        square = multiply(backend, x, x)
-        return square if power == 2 else multiply(backend, square, x) if power == 3 else np.reciprocal(square)
-    if power in (0.5, -0.5, -1):
-        return {0.5: standard("sqrt"), -0.5: rsqrt, -1: standard("reciprocal")}[power](backend, x)
-    return NotImplemented
+    """The usual exponents as products, which are many times quicker. PyTorch does the same."""
+    power: Any = exponent.item() if not exponent.ndim and x.dtype.kind == "f" else None
+    return _POWERS[power](backend, x) if power in _POWERS else NotImplemented
 
 
 def _sum(backend: Backend, x: Array, *, dims: tuple[int, ...], keepdim: bool = False) -> Any:
@@ -150,7 +148,7 @@ def _spmm(backend: Backend, dense: Array, values: Array | None, starts: Array, c
 
 
 KERNELS: dict[str, Kernel] = {
-    "index_bounds": lambda backend, index: (int(np.minimum.reduce(index, None)), int(np.maximum.reduce(index, None))),
+    "index_bounds": _small.index_bounds,
     "owners": lambda backend, counts: np.arange(len(counts)).repeat(counts),
     "gather": _gather,
     "scatter": _scatter,
@@ -165,5 +163,7 @@ KERNELS: dict[str, Kernel] = {
     "sort_keys": _sort_keys,
     "spmm": _spmm,
 }
+SMALL = Backend("numpy", np, KERNELS)  # what the CPU's own backends come down to on small arrays
+SMALL._planners = _small.PLANNERS
 NUMPY = Backend("numpy", np, KERNELS)
-NUMPY._tuned_from = sys.maxsize
+NUMPY._for_small_arrays, NUMPY._tuned_from = SMALL, 1 << 14

@@ -9,8 +9,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from .._device import CPU, TYPES, device
+from .._remembered import forget_plans
 from . import _cupy
 from ._backend import Backend
+from ._meta import META
 from ._numba import NUMBA
 from ._numpy import NUMPY
 
@@ -21,7 +23,7 @@ _registry: dict[str, Any] = {
     "cupy": _cupy.backend,
 }
 _by_namespace: dict[int, Backend] = {}
-_by_device: dict[device, Backend] = {CPU: NUMBA}
+_by_device: dict[device, Backend] = {CPU: NUMBA, META.device: META}
 
 CHOSEN: contextvars.ContextVar[Backend] = contextvars.ContextVar("tensorlite_backend")
 DEFAULT = [NUMBA]  # a list, so that dispatch reads it without a call
@@ -34,6 +36,7 @@ def register(name: str, backend: Backend | Callable[[], Backend] | Any) -> None:
     if not (isinstance(backend, Backend) or callable(backend) or hasattr(backend, "__array_namespace_info__")):
         raise TypeError(f"register: needs a Backend, a function that returns one, or a namespace, got {backend!r}")
     _registry[name] = backend
+    forget_plans()
 
 
 def _entry_points() -> Any:
@@ -53,7 +56,7 @@ def available() -> list[str]:
 def devices() -> tuple[device, ...]:
     """The devices of the named backends that work, and of the others that have been used."""
     available()
-    return (*(each for each in _by_device if each.type != "cuda"), *_cupy.devices())
+    return (*(each for each in _by_device if each.type not in ("cuda", "meta")), *_cupy.devices())
 
 
 def _load(name: str) -> Backend:
@@ -94,6 +97,7 @@ def set_default_backend(choice: Any, *, conv_engine: str | None = None, conv_wor
     """Set the backend that every thread uses outside ``backend`` blocks."""
     chosen = resolve(choice)._configured(conv_engine, conv_workspace)
     DEFAULT[0] = _by_device[chosen.device] = chosen
+    forget_plans()
 
 
 def backend(
@@ -136,12 +140,14 @@ def names_backend(place: Any) -> bool:
 def for_device(place: Any) -> Backend:
     """The backend that makes new tensors for a ``device=`` argument."""
     if place is None:
-        return get_backend()._for_new_tensors()
+        return CHOSEN.get(DEFAULT[0])._for_new_tensors()
+    if type(place) is Backend and place.device is CPU:  # as ``x.new_zeros`` and the like give
+        return place
     if names_backend(place):
         return resolve(place)._for_new_tensors()
     if (wanted := device(place)).type == "cuda":
         return for_data(_cupy.backend().on(_cupy.index_of(wanted)))
-    wanted = CPU if wanted.type == "cpu" else wanted
+    wanted = CPU if wanted.type == "cpu" else META.device if wanted.type == "meta" else wanted
     if (current := get_backend()).device is wanted:
         return current
     if wanted not in _by_device:

@@ -16,7 +16,7 @@ def is_built() -> bool:
 
 
 def enable_flash_sdp(enabled: bool) -> None:
-    """A hint about which attention kernel to use. There is only one."""
+    """``enabled`` is a hint about which attention kernel to use. There is only one."""
 
 
 enable_math_sdp = enable_mem_efficient_sdp = enable_cudnn_sdp = enable_flash_sdp
@@ -25,5 +25,8 @@ enable_math_sdp = enable_mem_efficient_sdp = enable_cudnn_sdp = enable_flash_sdp
 def sdp_kernel(
     enable_flash: bool = True, enable_math: bool = True, enable_mem_efficient: bool = True, enable_cudnn: bool = True
 ) -> _contextlib.AbstractContextManager[None]:
-    """Such hints, for a ``with`` block."""
+    """A ``with`` block of hints.
+
+    ``enable_flash``, ``enable_math``, ``enable_mem_efficient`` and ``enable_cudnn`` change nothing.
+    """
     return _contextlib.nullcontext()

@@ -32,7 +32,7 @@ def flags(
     deterministic: bool = False,
     allow_tf32: bool = True,
 ) -> Iterator[None]:
-    """Set the flags within a ``with`` block."""
+    """Set the flags within a ``with`` block. ``benchmark_limit`` is only a hint."""
     wanted = {"enabled": enabled, "benchmark": benchmark, "deterministic": deterministic, "allow_tf32": allow_tf32}
     before = {name: globals()[name] for name in wanted}
     globals().update(wanted)

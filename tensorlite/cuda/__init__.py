@@ -1,7 +1,7 @@
 """NVIDIA's GPUs: devices, streams, memory and random numbers."""
 
 from .._device import OutOfMemoryError
-from ..ops import _typed
+from .._operations import _typed
 from ..utils import _lazy
 from . import _devices, memory, random, streams
 from ._devices import *

@@ -111,8 +111,8 @@ def get_device_capability(device: Any = None) -> tuple[int, int]:
 
 
 def is_bf16_supported(including_emulation: bool = True) -> bool:
-    """Return whether the current GPU multiplies matrices in bfloat16."""
-    return is_tf32_supported()
+    """Return whether the current GPU multiplies bfloat16 matrices itself or, ``including_emulation``, in float32."""
+    return is_available() if including_emulation else is_tf32_supported()
 
 
 def is_tf32_supported() -> bool:

@@ -66,7 +66,7 @@ memory_cached, max_memory_cached, reset_max_memory_allocated = (
 
 
 def memory_summary(device: Any = None, abbreviated: bool = False) -> str:
-    """Return ``memory_stats`` as a table."""
+    """Return ``memory_stats`` as a table. It is short already, so ``abbreviated`` changes nothing."""
     _pool(device)
     rows = [(name, _tables.size(count)) for name, count in memory_stats(device).items()]
     return _tables.table([title := f"Memory on {place_of(device)}", "Size"], rows, [title])

@@ -1,40 +1,24 @@
-"""Predicting the memory of a training step.
-
-The peak is not linear in the batch size: it comes at the optimizer for small batches, and near the loss for large
-ones. But the memory at any one moment of the step is linear. So each moment is extrapolated, and the highest wins.
-"""
+"""Predicting the memory of a training step."""
 
 from __future__ import annotations
 
 import copy
-import gc
-import itertools
 import operator
-import tracemalloc
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from .. import optim
 from .._api import arange
-from .._core.generator import get_rng_state, set_rng_state
-from .._core.modes import enable_grad, is_grad_enabled
+from .._core.generator import default_states_kept
+from .._core.interception import pushed
+from .._core.modes import enable_grad
 from .._core.nested import leaves, mapped, tensors_in
 from .._core.tensor import Tensor
-from .._device import CPU
-from .._dispatch import intercept
-from ..backends._numba import buffers
-from ..backends._selection import get_backend
+from .._operations import _casting
+from .._operations._conversion import deep_copy
 from ..nn import Module
-
-_TRIALS = (2, 3, 4)  # batch norm refuses a batch of one
-
-
-class _Moment(NamedTuple):
-    op: str
-    is_forward: bool
-    held: int  # bytes, when the op has ended
-    scratch: int  # the most above that, since the op before it ended
-    largest: int  # of the op's tensors
+from ._extrapolated_memory import extrapolated_peak
+from ._tally import Tally
 
 
 def _classification_loss(output: Any) -> Tensor:
@@ -55,10 +39,11 @@ def estimate_memory(
     optimizer: Callable[[Iterable[Tensor]], optim.Optimizer] = optim.Adam,
     batch_dim: int = 0,
 ) -> int:
-    """Predict the most bytes that a training step on the CPU holds at once, from steps with batches of 2 to 4.
+    """Predict the most bytes that a training step on the CPU holds at once, by running it on the meta device.
 
     That counts the model, the batch, activations, gradients, the optimizer's state and the kernels' scratch memory.
-    The steps train a copy, so the model and the default generator stay as they are.
+    The model and the example may be on the meta device themselves. A step that reads values is measured with real
+    batches of 2 to 4 instead. The steps train a copy, so the model and the default generator stay as they are.
 
     Args:
         example: A batch of any size: a tensor, a tuple of arguments, or a dict of keyword arguments.
@@ -73,98 +58,49 @@ def estimate_memory(
     tensors = [x for _, x in leaves(example) if isinstance(x, Tensor) and x.ndim]
     if not tensors or not tensors[0].size(batch_dim):
         raise ValueError("estimate_memory: the example must hold a tensor with at least one sample")
-    if away := [x.device for x in (*tensors, *model.parameters()) if x.device is not CPU]:
-        raise NotImplementedError(f"estimate_memory: can only measure memory on the CPU, not on {away[0]}")
+    given = (*tensors, *model.parameters())
+    if away := [x.device for x in given if not (x.is_cpu or x.is_meta)]:
+        raise NotImplementedError(f"estimate_memory: can only predict memory on the CPU, not on {away[0]}")
 
-    def batch(size: int) -> Any:
-        def resized(x: Any) -> Any:
-            if not (isinstance(x, Tensor) and -x.ndim <= batch_dim < x.ndim):
-                return x
-            count = tensors[0].size(batch_dim)
-            if x.size(batch_dim) != count:  # shared by all samples, as a mask may be
-                return x
-            return x.detach().index_select(batch_dim, arange(size, device=CPU) % count)
+    def resized(x: Any, size: int, device: str) -> Any:
+        if not isinstance(x, Tensor):
+            return x
+        count = tensors[0].size(batch_dim)
+        if not -x.ndim <= batch_dim < x.ndim or x.size(batch_dim) != count:  # shared by all samples, as a mask may be
+            return x
+        return x.detach().to(device).index_select(batch_dim, arange(size, device=device) % count)
 
-        return mapped(resized, example)
-
-    def steps(size: int) -> Callable[[], None]:
-        trained, given = copy.deepcopy(model).train(), batch(size)
-        stepper = optimizer(trained.parameters())
-        args = () if isinstance(given, Mapping) else given if isinstance(given, tuple) else (given,)
+    def steps(trained: Module, size: int, device: str) -> Callable[[], None]:
+        batch = mapped(lambda x: resized(x, size, device), example)
+        args = () if isinstance(batch, Mapping) else batch if isinstance(batch, tuple) else (batch,)
+        stepper = optimizer(trained.train().parameters())
 
         @enable_grad()
         def step() -> None:
             stepper.zero_grad()
-            loss(trained(*args, **given if isinstance(given, Mapping) else {})).backward()
+            loss(trained(*args, **batch if isinstance(batch, Mapping) else {})).backward()
             stepper.step()
 
         return step
 
-    state = get_rng_state()
-    try:
-        with buffers.bypassed():
-            timelines = []
-            for size in _TRIALS:
-                steps(size)()  # compiling must not be counted
-                set_rng_state(state)  # so that random branches go the same way
-                timelines.append(_timeline(steps, size))
-    finally:
-        set_rng_state(state)
-    return _extrapolated_peak(timelines, batch_size)
+    has_values = not any(x.is_meta for x in given)
+    if not (has_values and _casting.is_on()):  # autocast, whose copies count, does not act on the meta device
+        try:
+            with default_states_kept(), pushed(tally := Tally()):
+                step = steps(_copy_on_meta(model), batch_size, "meta")
+                step()
+                step()  # by now the optimizer has its state
+            return tally.peak
+        except Exception:  # it may need values. Any other error is raised again below
+            if not has_values:
+                raise
+    with default_states_kept():
+        return extrapolated_peak(lambda size: steps(copy.deepcopy(model), size, "cpu"), batch_size)
 
 
-def _timeline(steps: Callable[[int], Callable[[], None]], size: int) -> list[_Moment]:
-    """The memory after each op of a second step, by when the optimizer has its state."""
-    moments: list[_Moment] = []
-
-    def note(name: str, largest: int = 0) -> None:
-        held, peak = tracemalloc.get_traced_memory()
-        moments.append(_Moment(name, is_grad_enabled(), held - before, peak - held, largest))
-        tracemalloc.reset_peak()
-
-    def noted(op: Any, operands: tuple[Any, ...], options: dict[str, Any]) -> Any:
-        returned = op(*operands, **options)
-        tensors = (x for x in (*operands, returned) if isinstance(x, Tensor))
-        note(op.name, max((x.numel() * x.dtype.itemsize for x in tensors), default=0))
-        return returned
-
-    was_tracing = tracemalloc.is_tracing()
-    gc.collect()
-    tracemalloc.start()
-    try:
-        before = tracemalloc.get_traced_memory()[0]
-        step = steps(size)
-        step()
-        tracemalloc.reset_peak()
-        with intercept(noted):
-            step()
-        note("end")
-    finally:
-        if not was_tracing:
-            tracemalloc.stop()
-    return moments
-
-
-def _extrapolated(values: list[int], batch_size: int) -> int:
-    """A kernel that changes its method makes one jump, which the lesser of the two slopes leaves out."""
-    slope = max(min(after - before for before, after in itertools.pairwise(values)), 0)
-    return values[-1] + slope * (batch_size - _TRIALS[-1])
-
-
-def _coarse(timeline: list[_Moment]) -> list[_Moment]:
-    """Where the ops depend on the batch, only the peaks of the forward pass and of the rest can be matched."""
-    halves = ([moment for moment in timeline if moment.is_forward is wanted] for wanted in (True, False))
-    return [_Moment("", False, max((each.held + each.scratch for each in half), default=0), 0, 0) for half in halves]
-
-
-def _extrapolated_peak(timelines: list[list[_Moment]], batch_size: int) -> int:
-    if len({tuple(moment.op for moment in timeline) for timeline in timelines}) > 1:
-        timelines = [_coarse(timeline) for timeline in timelines]
-    peaks = []
-    for moments in zip(*timelines):
-        op, _, *columns = zip(*moments)
-        held, scratch, largest = (_extrapolated(list(column), batch_size) for column in columns)
-        if op[0].startswith("conv"):  # beyond its workspace, it only copies operands
-            scratch = min(scratch, get_backend().conv_workspace + largest)
-        peaks.append(held + scratch)
-    return max(peaks)
+def _copy_on_meta(model: Module) -> Module:
+    copies: dict[int, Any] = {}
+    for x in tensors_in([vars(module) for module in model.modules()]):
+        if id(x) not in copies:
+            deep_copy(x, copies, lambda x: x.to("meta", copy=True))
+    return copy.deepcopy(model, copies)

@@ -52,7 +52,7 @@ def _collective(start: Callable[..., Started]) -> Callable[..., Any]:
 
 
 def _staged(op: str, x: Tensor, written: bool, device: Any = "cpu") -> Tensor:
-    if not isinstance(x, Tensor) or x._handle_op is not None:
+    if not isinstance(x, Tensor) or x._is_sparse:
         raise TypeError(f"{op}: needs a dense Tensor, got {type(x).__name__}")
     if written:
         with inference_mode(x.is_inference()):
@@ -208,7 +208,7 @@ def scatter(
 
 @_collective
 def barrier(group: Any = None, async_op: bool = False, device_ids: Any = None) -> Started:
-    """Wait until every rank has come."""
+    """Wait until every rank has come. ``device_ids`` is only a hint."""
     return group._comm.Ibarrier(), None
 
 

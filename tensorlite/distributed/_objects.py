@@ -29,7 +29,7 @@ def all_gather_object(object_list: list[Any], obj: Any, group: Any = None) -> No
 def broadcast_object_list(
     object_list: list[Any], src: int | None = None, group: Any = None, device: Any = None, group_src: int | None = None
 ) -> None:
-    """Give every rank the objects of rank ``src``."""
+    """Give every rank the objects of rank ``src``. They go through the host, whatever ``device`` is."""
     if get_rank(group) < 0:
         return
     sends = (src := _global("broadcast_object_list", group, src, group_src)) == get_rank()
@@ -58,7 +58,7 @@ _OWN_TAG = 32767  # the largest that every MPI has, and so the least likely to b
 def send_object_list(
     object_list: list[Any], dst: int | None = None, group: Any = None, device: Any = None, group_dst: int | None = None
 ) -> None:
-    """Send objects to rank ``dst``."""
+    """Send objects to rank ``dst``. They go through the host, whatever ``device`` is."""
     if get_rank(group) >= 0:
         _send(object_list, _global("send_object_list", group, dst, group_dst), group, 0)
 
@@ -66,7 +66,10 @@ def send_object_list(
 def recv_object_list(
     object_list: list[Any], src: int | None = None, group: Any = None, device: Any = None, group_src: int | None = None
 ) -> int:
-    """Fill ``object_list`` from rank ``src``, or from any, and return the sender's rank."""
+    """Fill ``object_list`` from rank ``src``, or from any, and return the sender's rank.
+
+    They go through the host, whatever ``device`` is.
+    """
     if get_rank(group) < 0:
         return -1
     values, sender = _receive(

@@ -11,7 +11,7 @@ from .. import _api, _dtypes
 from .._core.tensor import Tensor
 from .._device import CPU
 from ..backends._selection import for_data
-from ._world import STATE, ProcessGroup, Work, is_nccl_available, mpi
+from ._world import ProcessGroup, Work, finish_at_exit, is_nccl_available, mpi
 
 
 def as_bytes(x: Tensor) -> Tensor:
@@ -74,7 +74,7 @@ class GpuRoute:
         Work("nccl", group, group._comm.Ibarrier()).wait()  # connecting would wait for ever for a missing rank
         self.comm, self.device, self.backend = group._comm, like.device, for_data(like._backend)
         self.communicator = nccl.Communicator(group.size(), identity.numpy().tobytes(), group.rank())
-        STATE.to_abort.add(self.communicator.nccl)
+        finish_at_exit(self.communicator)
 
     def _start(self, name: str, source: Tensor, target: Tensor, how: str | None, *root: int) -> Any:
         for_data(self.backend)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import datetime
 import importlib
 import os
@@ -46,12 +47,29 @@ def mpi() -> Any:
 
 def fail_job_at_exit(status: Any = 1) -> None:
     """Finishing MPI normally would wait for the other ranks, which may be waiting for this one."""
-    if "mpi4py.MPI" in sys.modules:
+    ends_well = isinstance(status, SystemExit) and status.code in (None, 0)
+    if "mpi4py.MPI" in sys.modules and not ends_well:
         from mpi4py.run import set_abort_status
 
         set_abort_status(status)
-        while STATE.to_abort:
-            STATE.to_abort.pop().abort()
+        while STATE.communicators:
+            STATE.communicators.pop().nccl.abort()
+
+
+def finish_at_exit(communicator: Any) -> None:
+    """The last handler to be registered runs first, so this one runs before those of CuPy."""
+    if not STATE.communicators:
+        atexit.register(_finish_on_gpus)
+    STATE.communicators.add(communicator)
+
+
+def _finish_on_gpus() -> None:
+    """The host runs ahead of NCCL, so a rank that ends well may have collectives queued that the others wait for."""
+    if STATE.communicators and not mpi().Is_finalized():
+        for work in [each for each in STATE.running if hasattr(each._request, "before_wait")]:
+            work.wait()  # unlike the device, this gives up on a rank that never joins
+    for communicator in STATE.communicators:
+        communicator.finish()
 
 
 class ProcessGroup:
@@ -115,7 +133,7 @@ class _State:
     def __init__(self) -> None:
         self.guarded = False
         self.running: set[Work] = set()
-        self.to_abort: set[Any] = set()  # NCCL's communicators, which otherwise wait for the others at exit
+        self.communicators: set[Any] = set()  # NCCL's, to be finished at exit, or aborted if the job fails
 
 
 STATE = _State()
@@ -141,7 +159,8 @@ def init_process_group(
 ) -> None:  # fmt: skip
     """Join the job. ``"mpi"`` and ``"gloo"`` both mean MPI, which ``"nccl"`` uses for all but GPU tensors.
 
-    MPI finds the others, so addresses go unused.
+    MPI finds the others, so ``init_method`` and ``store`` go unused. ``group_name``, ``pg_options`` and ``device_id``
+    are only hints.
     """
     if is_initialized():
         raise ValueError("init_process_group: trying to initialize the default process group twice")
@@ -183,7 +202,7 @@ def new_group(
     ranks: Sequence[int] | None = None, timeout: datetime.timedelta | None = None, backend: str | None = None,
     pg_options: Any = None, use_local_synchronization: bool = False, group_desc: str | None = None,
 ) -> Any:  # fmt: skip
-    """Return a group of ``ranks``, or of all."""
+    """Return a group of ``ranks``, or of all. ``pg_options`` and ``group_desc`` are only hints."""
     world = resolve("new_group", None)
     ranks = sorted(world._ranks if ranks is None else ranks)
     if len(set(ranks) & set(world._ranks)) != len(ranks):
@@ -202,7 +221,7 @@ def destroy_process_group(group: Any = None) -> None:
     for work in [each for each in STATE.running if group in (each._group, GroupMember.WORLD)]:
         work.wait()
     if isinstance(group, ProcessGroup):
-        STATE.to_abort -= {route.communicator.nccl for route in group._gpu_routes.values()}
+        STATE.communicators -= {route.communicator for route in group._gpu_routes.values()}
         group._gpu_routes.clear()
         group._comm.Free()
     if group is GroupMember.WORLD:

@@ -8,10 +8,11 @@ from typing import Any
 
 from .. import _api as ops
 from .. import special
+from .._core.generator import follows_pytorch
 from .._core.tensor import Tensor
 from .._dispatch import Operand
 from .._dtypes import finfo
-from ..ops._random import variates
+from .._operations._random.samplers import variates_of
 from . import constraints
 from .distribution import Distribution, _alias
 from .utils import _standard_normal, broadcast_all
@@ -49,7 +50,7 @@ class _LocationScale(Distribution):
         self._init_from(validate_args, loc=loc, scale=scale)
 
     def _draw(self, shape: Sequence[int]) -> Tensor:
-        return self._quantile(open_uniform(shape, self.loc))
+        raise NotImplementedError
 
     @property
     def variance(self) -> Tensor:
@@ -92,6 +93,10 @@ class Laplace(_LocationScale):
     _cdf = staticmethod(lambda z: ops.where(z < 0, z.clamp(max=0).exp() / 2, 1 - (-z.clamp(min=0)).exp() / 2))
     _quantile = staticmethod(lambda p: ops.where(p < 0.5, (2 * p).log(), -(2 - 2 * p).log()))
 
+    def _draw(self, shape: Sequence[int]) -> Tensor:
+        signed = self.loc.new_empty(shape).uniform_(finfo(self.loc.dtype).eps - 1, 1)
+        return -signed.sign() * (-signed.abs()).log1p()
+
 
 class Cauchy(_LocationScale):
     """The ratio of two normal variables: half its mass is within ``scale`` of ``loc``, and it has no mean."""
@@ -115,6 +120,9 @@ class Gumbel(_LocationScale):
     _log_density = staticmethod(lambda z: -z - (-z).exp())
     _cdf = staticmethod(lambda z: (-(-z).exp()).exp())
     _quantile = staticmethod(lambda p: -(-p.log()).log())
+
+    def _draw(self, shape: Sequence[int]) -> Tensor:
+        return self._quantile(open_uniform(shape, self.loc) * (1 - finfo(self.loc.dtype).eps))
 
 
 class StudentT(_LocationScale):
@@ -290,6 +298,21 @@ class FisherSnedecor(Distribution):
         return a * scaled.log() - (a + b) * scaled.log1p() - value.log() - log_beta(a, b)
 
 
+def _angles_around_zero(concentration: Tensor) -> Tensor:
+    """The method of Best and Fisher (1979). As in PyTorch, each round draws for all, and a later success wins."""
+    root = 1 + (1 + 4 * concentration.square()).sqrt()
+    rho = (root - (2 * root).sqrt()) / (2 * concentration)
+    r = ops.where(concentration < 1e-5, 1 / concentration + concentration, (1 + rho.square()) / (2 * rho))
+    angles, missing = r * 0, r.isfinite()
+    while missing.any():
+        turn, level, side = ops.rand(3, *r.shape, dtype=r.dtype, device=r.device)
+        cosine = (1 + r * (z := (math.pi * turn).cos())) / (r + z)
+        c = concentration * (r - cosine)
+        accepted = (c * (2 - c) > level) | ((c / level).log() + 1 >= c)
+        angles, missing = ((side - 0.5).sign() * cosine.acos()).where(accepted, angles), missing & ~accepted
+    return angles
+
+
 class VonMises(Distribution):
     """Angles in radians around ``loc``, the more tightly the greater ``concentration``. The variance is circular."""
 
@@ -305,7 +328,10 @@ class VonMises(Distribution):
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         like = self.loc.expand(self._extended_shape(sample_shape))
-        return variates("VonMises", "vonmises", like, None, self.loc, self.concentration)
+        if not follows_pytorch(None, like.device):
+            return variates_of("VonMises", "vonmises", like, None, self.loc, self.concentration)
+        angles = _angles_around_zero(self.concentration.detach().double().expand(like.shape))
+        return ((angles + self.loc.detach() + math.pi) % (2 * math.pi) - math.pi).to(like.dtype)
 
     def log_prob(self, value: Tensor) -> Tensor:
         fall = 2 * ((self._checked(value) - self.loc) / 2).sin().square()  # 1 - cos, without cancelling
@@ -336,6 +362,9 @@ class Dirichlet(Distribution):
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         shape, limits = self.concentration.expand(self._extended_shape(sample_shape)), finfo(self.concentration.dtype)
+        if follows_pytorch(None, shape.device):
+            parts = ops._standard_gamma(shape.double())
+            return (parts / parts.sum(-1, True)).to(shape.dtype).clamp(limits.tiny, 1 - limits.eps / 2)
         # Gamma(a) underflows for a small a, so its logarithm comes from Gamma(a + 1) * Uniform ** (1 / a).
         small = shape < 1
         logs = ops._standard_gamma(shape + small).log() + small * open_uniform(shape.shape, shape).log() / shape

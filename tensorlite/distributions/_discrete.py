@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import _api as ops
+from .._core.generator import follows_pytorch
 from .._core.tensor import Tensor
 from .._dispatch import Operand
 from .._dtypes import finfo, promote_types
@@ -81,8 +82,11 @@ class Bernoulli(Trials):
         return self.probs.detach().expand(self._extended_shape(sample_shape)).bernoulli()
 
     def log_prob(self, value: Tensor) -> Tensor:
-        value = _as_counts(self._checked(value), self._param)
-        return self._log_outcomes(value, 1 - value)
+        ones = _as_counts(value := self._checked(value), self._param)
+        result = self._log_outcomes(ones, 1 - ones)
+        return (
+            result.to(value.dtype) if value.is_floating_point() else result
+        )  # as in PyTorch, the value's dtype decides
 
     def entropy(self) -> Tensor:
         return -self._log_outcomes(self.probs, 1 - self.probs)
@@ -110,7 +114,11 @@ class Geometric(Trials):
         return logsigmoid(-self.logits) if self._is_logits else (-self.probs).log1p()
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        waits = self._param.new_empty(self._extended_shape(sample_shape)).exponential_()
+        waits = self._param.new_empty(self._extended_shape(sample_shape))
+        if follows_pytorch(None, waits.device):
+            waits = -waits.uniform_(finfo(waits.dtype).tiny, 1).log()
+        else:
+            waits.exponential_()
         return (waits / -self._log_failure().detach()).floor()
 
     def log_prob(self, value: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from typing import Any
 from .. import linalg
 from .._core.tensor import Tensor
 from .._dispatch import Operand
+from .._operations._checks import fails
 
 __all__ = [
     "Constraint", "boolean", "dependent", "dependent_property", "greater_than", "greater_than_eq",
@@ -210,19 +211,19 @@ class _Square(Constraint):
 class _Symmetric(_Square):
     def check(self, value: Tensor) -> Tensor:
         valid = super().check(value)
-        return value.isclose(value.mT, atol=1e-6).flatten(-2).all(-1) if valid.all() else valid
+        return valid if value.shape[-2] != value.shape[-1] else value.isclose(value.mT, atol=1e-6).flatten(-2).all(-1)
 
 
 class _PositiveSemidefinite(_Symmetric):
     def check(self, value: Tensor) -> Tensor:
         valid = super().check(value)
-        return (linalg.eigvalsh(value.detach()) >= 0).all(-1) if valid.all() else valid
+        return valid if fails(valid) else (linalg.eigvalsh(value.detach()) >= 0).all(-1)
 
 
 class _PositiveDefinite(_Symmetric):
     def check(self, value: Tensor) -> Tensor:
         valid = super().check(value)
-        return linalg.cholesky_ex(value.detach()).info == 0 if valid.all() else valid
+        return valid if fails(valid) else linalg.cholesky_ex(value.detach()).info == 0
 
 
 dependent = _Dependent()

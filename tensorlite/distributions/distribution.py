@@ -10,6 +10,7 @@ from typing import Any, Self
 from .._core.modes import no_grad
 from .._core.tensor import Tensor
 from .._dispatch import Operand
+from .._operations._checks import fails, is_readable
 from .._shapes import Size
 from . import constraints
 from .utils import broadcast_all, lazy_property
@@ -182,7 +183,7 @@ class Distribution:
             return None
 
     def _require(self, what: str, value: Tensor, verb: str, constraint: constraints.Constraint) -> None:
-        if not constraint.check(value).all():
+        if fails(constraint.check(value)):
             raise ValueError(
                 f"Expected {what} (Tensor of shape {tuple(value.shape)}) of distribution {self!r} "
                 f"{verb} {constraint}, but found invalid values:\n{value}"
@@ -193,5 +194,5 @@ class Distribution:
             held = {name: vars(self)[name] for name in self.arg_constraints if name in vars(self)}
         except NotImplementedError:
             held = {}
-        shown = (f"{name}: {x.item() if x.numel() == 1 else x.shape}" for name, x in held.items())
+        shown = (f"{name}: {x.item() if x.numel() == 1 and is_readable(x) else x.shape}" for name, x in held.items())
         return f"{type(self).__name__}({', '.join(shown)})"

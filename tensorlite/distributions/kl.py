@@ -10,6 +10,7 @@ from typing import Any
 
 from .. import _api as ops
 from .._core.tensor import Tensor
+from .._operations._checks import require
 from ..nn.functional import logsigmoid
 from ._combined import Independent, TransformedDistribution
 from ._continuous import Beta, Cauchy, Dirichlet, Exponential, Gamma, Gumbel, Laplace, Normal, Uniform
@@ -92,8 +93,8 @@ def _trials(p: Any, q: Any) -> Tensor:
 
 @register_kl(Binomial, Binomial)
 def _binomials(p: Binomial, q: Binomial) -> Tensor:
-    if (p.total_count < q.total_count).any():
-        raise NotImplementedError("kl_divergence: not implemented for a Binomial q with more trials than p")
+    message = "kl_divergence: not implemented for a Binomial q with more trials than p"
+    require(~(p.total_count < q.total_count), message, NotImplementedError)
     return (p.total_count * _trials(p, q)).masked_fill(p.total_count > q.total_count, math.inf)
 
 

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from .._core.tensor import Tensor
+from .._dispatch.publishing import export, function, named
 from .._shapes import Ints
-from ..ops._export import export, function, named
 from . import functional as F
 from .functional import _grids
 
@@ -39,7 +39,7 @@ def layer_norm(
     eps: float = 1e-5,
     cudnn_enable: bool = True,
 ) -> Tensor:
-    """Return ``nn.functional.layer_norm``."""
+    """Return ``nn.functional.layer_norm``. ``cudnn_enable`` is only a hint."""
     return F.layer_norm(input, normalized_shape, weight, bias, eps)
 
 
@@ -52,7 +52,7 @@ def group_norm(
     eps: float = 1e-5,
     cudnn_enabled: bool = True,
 ) -> Tensor:
-    """Return ``nn.functional.group_norm``."""
+    """Return ``nn.functional.group_norm``. ``cudnn_enabled`` is only a hint."""
     return F.group_norm(input, num_groups, weight, bias, eps)
 
 
@@ -70,7 +70,8 @@ def _parameters_first(norm: Callable[..., Tensor]) -> None:
     ) -> Tensor:
         return norm(input, running_mean, running_var, weight, bias, training, momentum, eps)
 
-    native(named(norm.__name__, f"Return ``nn.functional.{norm.__name__}``, with the parameters first.", definition))
+    doc = f"Return ``nn.functional.{norm.__name__}``, with the parameters first. ``cudnn_enabled`` is only a hint."
+    native(named(norm.__name__, doc, definition))
 
 
 _parameters_first(F.batch_norm)

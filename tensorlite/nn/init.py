@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 
+from .._api import empty_like as _empty_like
 from .._api import eye as _eye
-from .._core.generator import Generator
+from .._api import randperm as _randperm
+from .._core.generator import Generator, follows_pytorch
 from .._core.modes import no_grad
 from .._core.tensor import Tensor
 from .._dtypes import float32, promote_types
@@ -59,6 +61,26 @@ def _draw_between(out: Tensor, low: float, high: float, generator: Generator | N
     return out.new_empty(len(out)).uniform_(generator=generator) > ((peak - out) * (peak + out) / 2).exp()
 
 
+def _redraw_whole(tensor: Tensor, mean: float, std: float, a: float, b: float, generator: Generator | None) -> Tensor:
+    """PyTorch's rejection sampling. Each round draws for all elements, and those that still lack a sample take it."""
+    mass = (math.erf((b - mean) / std / math.sqrt(2)) - math.erf((a - mean) / std / math.sqrt(2))) / 2
+    peak = (min(max(a, mean), b) - mean) / std
+
+    def draw(out: Tensor) -> Tensor:
+        """Fill ``out``, and return which draws are rejected."""
+        if mass > 0.3:
+            return (out.normal_(mean, std, generator=generator) < out.new_tensor(a)) | (out > out.new_tensor(b))
+        log_density = ((out.uniform_(a, b, generator=generator) - mean) / std).square() / -2 + peak**2 / 2
+        return _empty_like(out).uniform_(generator=generator).log() > log_density
+
+    missing = draw(tensor)
+    while missing.any():
+        rejected = draw(tried := _empty_like(tensor))
+        tensor.copy_(tried.where(missing, tensor))
+        missing &= rejected
+    return tensor
+
+
 @no_grad()
 def trunc_normal_(
     tensor: Tensor,
@@ -71,7 +93,13 @@ def trunc_normal_(
     """Sample from a normal distribution cut off at ``a`` and ``b``."""
     if not (a < b and std > 0):
         raise ValueError(f"trunc_normal_: needs a < b and std > 0, got a={a}, b={b} and std={std}")
+    if tensor.is_meta:
+        return tensor
     low, high = (a - mean) / std, (b - mean) / std
+    # In a long, thin tail, PyTorch's way accepts so few draws that it may never end.
+    is_long_tail = max(low, -high) > 0.5 and (high - low) * max(low, -high) > 1000
+    if follows_pytorch(generator, tensor.device) and not is_long_tail:
+        return _redraw_whole(tensor, mean, std, a, b, generator)
     work = tensor.new_zeros(tensor.numel(), dtype=promote_types(tensor.dtype, float32))
     missing = _draw_between(work, low, high, generator).nonzero()[:, 0]
     while len(missing):
@@ -165,7 +193,10 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = N
         return tensor
     rows, columns = tensor.flatten(1).shape
     dtype = promote_types(tensor.dtype, float32)
-    q, r = qr(tensor.new_empty(max(rows, columns), min(rows, columns), dtype=dtype).normal_(generator=generator))
+    is_drawn_wide = rows < columns and follows_pytorch(generator, tensor.device)
+    shape = (rows, columns) if is_drawn_wide or rows >= columns else (columns, rows)
+    drawn = tensor.new_empty(shape, dtype=dtype).normal_(generator=generator)
+    q, r = qr(drawn.T if is_drawn_wide else drawn)
     q = q * r.diagonal().sgn() * gain  # without the signs, some directions would be likelier than others
     return tensor.copy_((q.T if rows < columns else q).reshape(tensor.shape))
 
@@ -175,8 +206,13 @@ def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01, generator: Gener
     """Sample a matrix normally, and zero the fraction ``sparsity`` of each column."""
     if tensor.ndim != 2:
         raise ValueError(f"sparse_: needs a matrix, got shape {tuple(tensor.shape)}")
+    zeros = math.ceil(sparsity * len(tensor))
+    if follows_pytorch(generator, tensor.device):
+        for column in normal_(tensor, 0.0, std, generator).T:
+            column[_randperm(len(tensor), generator=generator, device=tensor.device)[:zeros]] = 0
+        return tensor
     ranks = tensor.new_empty(tensor.shape, dtype=float32).uniform_(generator=generator).argsort(0)
-    return normal_(tensor, 0.0, std, generator).masked_fill_(ranks < math.ceil(sparsity * len(tensor)), 0)
+    return normal_(tensor, 0.0, std, generator).masked_fill_(ranks < zeros, 0)
 
 
 @no_grad()

@@ -10,8 +10,8 @@ from typing import Any, ClassVar, Self
 from .._api import empty
 from .._core.tensor import Tensor
 from .._dtypes import DType
+from .._operations._conversion import deep_copy
 from .._shapes import Ints
-from ..ops._conversion import deep_copy
 
 __all__ = ["Buffer", "Parameter", "UninitializedBuffer", "UninitializedParameter", "is_lazy"]
 
@@ -20,8 +20,7 @@ def _share(x: Tensor, data: Tensor | None) -> None:
     if not isinstance(data, Tensor | None):
         raise TypeError(f"{type(x).__name__}: data must be a Tensor, got {type(data).__name__}")
     source = (empty(0) if data is None else data).detach()
-    x._take_memory(source)
-    x._counter, x._node, x._view = source._counter, None, None
+    x._start_from(source)
 
 
 @functools.cache
@@ -42,10 +41,10 @@ class Parameter(Tensor):
         return self
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        """Subclasses take arguments of their own in ``__new__``, as they must in PyTorch."""
+        """Subclasses take their ``args`` and ``kwargs`` in ``__new__``, as they must in PyTorch."""
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        return deep_copy(self, memo)  # as in PyTorch, a parameter gets memory of its own
+        return deep_copy(self, memo)  # as in PyTorch, a parameter gets memory of its own, and no gradient
 
     def __repr__(self) -> str:
         return "Parameter containing:\n" + super().__repr__()
@@ -86,8 +85,7 @@ class UninitializedTensorMixin:
         )
 
     _shape: Any = property(_refuse)
-    _plain: Any = None
-    _handle_op: Any = _refuse
+    _description: Any = property(_refuse)
 
     @property
     def data(self: Any) -> Tensor:

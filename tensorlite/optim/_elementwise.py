@@ -9,11 +9,14 @@ from typing import Any
 from .. import _api
 from .._api import full_like, where, zeros_like
 from .._core.tensor import Tensor
+from .._core.writes import check_writable
 from ._sparse import stored_part
 from .optimizer import Group, Optimizer, ParamsT, _scalar, _settings
 
 
 class _Elementwise(Optimizer):
+    _scalar_state = ("step", "mu_product", "eta", "mu")
+
     def _first_state(self, param: Tensor, group: Group) -> dict[str, Tensor]:
         raise NotImplementedError
 
@@ -30,6 +33,7 @@ class _Elementwise(Optimizer):
         self._decay_and_move(param, grad, self._state_of(param, group), group)
 
     def _decay_and_move(self, param: Tensor, grad: Tensor, state: dict[str, Any], group: Group) -> None:
+        check_writable(f"{type(self).__name__}.step", param, False)  # first, so that a refused step leaves the state
         state["step"] += 1
         settings = SimpleNamespace(**{name: _as_numbers(value) for name, value in group.items() if name != "params"})
         if group.get("weight_decay") and group.get("decoupled_weight_decay"):

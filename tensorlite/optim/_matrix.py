@@ -6,17 +6,21 @@ import math
 
 from .._api import zeros_like
 from .._core.tensor import Tensor
+from .._core.writes import check_writable
 from .._dispatch import check_kind
 from .._dtypes import finfo
 from .optimizer import Group, Optimizer, ParamsT, _scalar, _settings
 
 
 def _root_mean_square(x: Tensor) -> float:
-    return float(x.norm()) / math.sqrt(x.numel() or 1)
+    """On the meta device it only scales a step that has no values, so any number will do."""
+    return 1.0 if x.is_meta else float(x.norm()) / math.sqrt(x.numel() or 1)
 
 
 class Adafactor(Optimizer):
     """Keeps the mean squared gradient only by row and by column, and takes steps relative to the parameter's size."""
+
+    _scalar_state = ("step",)
 
     def __init__(
         self, params: ParamsT, lr: float = 1e-2, beta2_decay: float = -0.8,
@@ -29,6 +33,7 @@ class Adafactor(Optimizer):
 
     def _update(self, param: Tensor, grad: Tensor, group: Group) -> None:
         check_kind("Adafactor", param.dtype, "f")
+        check_writable("Adafactor.step", param, False)  # first, so that a refused step leaves the state
         square, state = grad.square(), self.state[param]
         news = {"variance": square}
         if param.ndim > 1:
@@ -70,6 +75,7 @@ class Muon(Optimizer):
 
     def _update(self, param: Tensor, grad: Tensor, group: Group) -> None:
         check_kind("Muon", param.dtype, "f")
+        check_writable("Muon.step", param, False)
         state, momentum, (rows, columns) = self.state[param], group["momentum"], param.shape
         if not state:
             state["momentum_buffer"] = zeros_like(param)

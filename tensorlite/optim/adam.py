@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from .._core.tensor import Tensor
-from ..ops._steps import Job, adam_steps, advance
+from .._operations._steps import Job, adam_steps, advance
 from ._sparse import stored_part, zero_state
 from .optimizer import Group, Optimizer, ParamsT, _scalar, _settings
 
@@ -15,6 +15,8 @@ __all__ = ["Adam", "AdamW", "SparseAdam"]
 
 class Adam(Optimizer):
     """Steps scaled by running moments of the gradient. ``foreach``, ``fused`` and ``capturable`` are only hints."""
+
+    _scalar_state = ("step",)
 
     def __init__(
         self,
@@ -104,7 +106,7 @@ class SparseAdam(Optimizer):
         super().__init__(params, _settings(locals()))
         if not (lr > 0 and eps > 0):
             raise ValueError(f"SparseAdam: lr and eps must be positive, got {lr} and {eps}")
-        if any(param.is_complex() or param._handle_op is not None for param in self._parameters()):
+        if any(param.is_complex() or param._is_sparse for param in self._parameters()):
             raise ValueError("SparseAdam: needs dense, real parameters")
 
     def _update(self, param: Tensor, grad: Tensor, group: Group) -> None:

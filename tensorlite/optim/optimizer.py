@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import inspect
 import itertools
 import warnings
 from collections import defaultdict
@@ -66,6 +67,8 @@ class Optimizer:
     A subclass passes its default settings to this constructor, and defines ``step``.
     """
 
+    _scalar_state: tuple[str, ...] = ()  # the entries of a parameter's state that are tensors of one number
+
     def __init__(self, params: ParamsT, defaults: dict[str, Any]) -> None:
         if isinstance(params, Tensor):
             raise TypeError("optimizer: needs an iterable of tensors or of dicts, got one Tensor. Put it in a list.")
@@ -88,7 +91,23 @@ class Optimizer:
         return {name: value for name, value in vars(self).items() if name not in ("_hooks", "step")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        """Older files lack the newer settings, and have plain numbers where there are now tensors."""
         vars(self).update(state)
+        settings = self._first_settings()
+        for group in state.get("param_groups", ()) if settings else ():
+            group.update({name: value for name, value in settings.items() if name not in group})
+            for kept in filter(None, map(self.state.get, group["params"])):
+                plain = [name for name in self._scalar_state if isinstance(kept.get(name), int | float)]
+                kept.update({name: _scalar(float(kept[name])) for name in plain})
+
+    def _first_settings(self) -> Group:
+        """The default settings of the built-in optimizer that this is, which is how it behaved before it had each."""
+        found: Group = {}
+        for kind in reversed(type(self).__mro__):
+            if kind.__module__.startswith("tensorlite."):
+                arguments = inspect.signature(kind).parameters.values()
+                found |= {each.name: each.default for each in arguments if each.default is not each.empty}
+        return found
 
     @functools.cached_property
     def _hooks(self) -> defaultdict[str, dict[int, Hook]]:
@@ -143,7 +162,7 @@ class Optimizer:
                 for param in group["params"]:
                     if (grad := param._grad) is not None:
                         grad = -grad if group.get("maximize") else grad
-                        if grad._handle_op is None:
+                        if not grad._is_sparse:
                             dense.append((param, grad))
                         else:
                             self._update_sparse(param, grad, group)
@@ -184,9 +203,12 @@ class Optimizer:
             state[params.get(key, key)] = _copied_for(params[key], value) if key in params else value
         groups = []
         for old, new in zip(self.param_groups, copy.deepcopy(saved["param_groups"])):
-            newer = {name: old[name] for name in (*getattr(self, "defaults", ()), "param_names") if name in old}
-            groups.append(newer | new | {"params": old["params"]})  # an older file lacks the newer settings
+            names = {"param_names": old["param_names"]} if "param_names" in old else {}
+            groups.append(names | new | {"params": old["params"]})
+        before = self.param_groups
         self.__setstate__({"state": state, "param_groups": groups})
+        for old, new in zip(before, self.param_groups):  # a subclass's settings that the file lacks stay as they were
+            new.update({name: old[name] for name in getattr(self, "defaults", ()) if name in old and name not in new})
         for hook in list(self._hooks["load_post"].values()):
             hook(self)
 

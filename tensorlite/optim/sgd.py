@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .._core.tensor import Tensor
-from ..ops._steps import Job, sgd_steps
+from .._operations._steps import Job, sgd_steps
 from ._sparse import stored_part, zero_state
 from .optimizer import Group, Optimizer, ParamsT, _settings
 
@@ -42,7 +42,7 @@ class SGD(Optimizer):
             self.state[param]["momentum_buffer"] = velocity
 
     def _update_sparse(self, param: Tensor, grad: Tensor, group: Group) -> None:
-        if group["momentum"] and not group["weight_decay"] and param._handle_op is None:
+        if group["momentum"] and not group["weight_decay"] and not param._is_sparse:
             # As in PyTorch, every row that has a velocity keeps moving.
             state, momentum = self.state[param], float(group["momentum"])
             before = state.get("momentum_buffer")
@@ -62,7 +62,7 @@ class SGD(Optimizer):
             return None, False
         if (velocity := self.state[param].get("momentum_buffer")) is None:
             return zero_state(param), True
-        if velocity._handle_op is not None:
+        if velocity._is_sparse:
             velocity = self.state[param]["momentum_buffer"] = velocity.to_dense()
         return velocity, False
 

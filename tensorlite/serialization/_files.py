@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-import errno
 import io
 import os
 import pickle
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import IO, Any
 
+from .._operations._creation import empty
+from .._operations._storage import UntypedStorage, own_flat
 from ..backends._selection import for_device
-from ..ops._storage import UntypedStorage, own_flat
 from . import _legacy, _pickling, _safetensors, _unpickling, _zip
 from ._errors import BadFile, cut_short, damaged, not_a_checkpoint, overclaims
 from ._objects import LoadedStorage, StorageType
+from ._replacing import replacing
 
 FileLike = str | os.PathLike[str] | IO[bytes]
 
@@ -31,16 +33,37 @@ def save(
     A path that ends in ``.safetensors`` gets that format. A path keeps its previous file until the new one is whole.
     """
     path = _path_of("save", f, "write")
+    write: Any
+    contents: tuple[Any, ...]
     if path is not None and path.endswith(".safetensors"):
-        with replacing(path) as temporary:
-            _safetensors.write(temporary, obj)
-        return
-    legacy = not _use_new_zipfile_serialization
-    contents = _pickling.dump(obj, pickle_module, pickle_protocol, legacy)
+        write, contents = _safetensors.write, (obj,)
+    else:
+        legacy = not _use_new_zipfile_serialization
+        write = _legacy.write if legacy else _zip.write
+        contents = _pickling.dump(obj, pickle_module, pickle_protocol, legacy)
     with contextlib.ExitStack() as stack:
         file: Any = f if path is None else stack.enter_context(open(stack.enter_context(replacing(path)), "wb"))
-        (_legacy if legacy else _zip).write(file, *contents)
+        write(_WholeWrites(file), *contents)
         file.flush()
+
+
+class _WholeWrites:
+    """Writes all that it is given. An unbuffered file may take only a part, and raises only if asked again."""
+
+    def __init__(self, file: Any) -> None:
+        self.file = file
+
+    def write(self, data: Any) -> int:
+        left = data
+        while len(left):
+            taken = self.file.write(left)
+            if taken == 0 or (taken is None and isinstance(self.file, io.RawIOBase)):
+                raise OSError(f"save: the file takes no more bytes, with {len(left)} waiting to be written")
+            left = memoryview(left)[taken:] if type(taken) is int else b""  # a program's own class may not count
+        return len(data)
+
+    def flush(self) -> None:
+        """``save`` flushes once, at the end."""
 
 
 def _path_of(op: str, f: Any, method: str) -> str | None:
@@ -51,37 +74,6 @@ def _path_of(op: str, f: Any, method: str) -> str | None:
     if isinstance(f, io.TextIOBase):
         raise TypeError(f"{op}: the file must be opened in binary mode")
     return None
-
-
-@contextlib.contextmanager
-def replacing(path: str) -> Iterator[str]:
-    """Yield the path of a new file, which takes the place of ``path`` if the block succeeds."""
-    if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device cannot be replaced
-        yield path
-        return
-    folder, name = os.path.split(target := os.path.realpath(path))
-    if not os.path.isdir(folder):
-        raise RuntimeError(f"save: the parent directory {folder} does not exist")
-    if os.path.exists(target) and not os.access(target, os.W_OK):
-        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
-    temporary = os.path.join(folder, f".{name[:50]}.{os.urandom(6).hex()}.tmp")
-    try:
-        with open(temporary, "xb"):
-            mode = os.stat(target if os.path.exists(target) else temporary).st_mode
-        _set_mode(temporary, mode)
-        yield temporary
-        with open(temporary, "r+b") as file:
-            os.fsync(file.fileno())
-        _set_mode(temporary, mode)  # the writer may have made the file anew
-        os.replace(temporary, target)
-    finally:
-        with contextlib.suppress(FileNotFoundError):
-            os.remove(temporary)
-
-
-def _set_mode(path: str, mode: int) -> None:
-    if os.stat(path).st_mode != mode:  # file systems that have one mode for all files refuse any change
-        os.chmod(path, mode)
 
 
 @contextlib.contextmanager
@@ -135,10 +127,12 @@ def load(
             storage and its saved device that returns the storage on the new one, or None.
         pickle_module: Another module to unpickle with. It needs ``weights_only=False``.
         weights_only: Unless this is False, the file can hold only tensors, plain data and ``safe_globals``.
+            The variable ``TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD`` changes the default, and ``TORCH_FORCE_WEIGHTS_ONLY_LOAD``
+            overrules the argument.
         mmap: Whether to read the tensors of a zip checkpoint only when they are used. Their checksums go unchecked.
         pickle_load_args: For the unpickler, such as ``encoding="latin1"`` for files from Python 2.
     """
-    safe = weights_only is None or bool(weights_only)
+    safe = _is_weights_only(weights_only)
     if safe and pickle_module is not None:
         raise RuntimeError("load: a pickle_module can run any code in the file, so it needs weights_only=False")
     if mmap and _path_of("load", f, "read") is None:
@@ -159,6 +153,17 @@ def load(
         return unpickler.load()
 
 
+def _is_weights_only(argument: bool | None) -> bool:
+    names = "TORCH_FORCE_WEIGHTS_ONLY_LOAD", "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"
+    always, not_by_default = (os.environ.get(name, "").lower() in ("1", "y", "yes", "true") for name in names)
+    if always and not_by_default:
+        raise RuntimeError(f"load: {' and '.join(names)} are both set, and contradict each other")
+    if not_by_default and argument is None:
+        warnings.warn(f"load: {names[1]} is set, so the file may run any code", stacklevel=3)
+        return False
+    return always or argument is None or bool(argument)
+
+
 class _Storages:
     """Reads each storage once, however many tensors refer to it."""
 
@@ -173,7 +178,10 @@ class _Storages:
         _, kind, key, location, count, *old = saved
         if not isinstance(kind, StorageType) or type(count) is not int or count < 0:
             raise damaged(f"it refers to a storage as {saved}")
-        if key not in self.found:
+        if key not in self.found and _goes_to_meta(location, self.map_location):
+            self.found[key] = storage = LoadedStorage(empty(count, dtype=kind.dtype, device="meta"))
+            storage.target = "meta"
+        elif key not in self.found:
             data, size = self.reader.storage(key), count * kind.dtype.itemsize
             if size > len(data):
                 raise overclaims(f"storage {key} should have {size} bytes, but has {len(data)}")
@@ -186,6 +194,12 @@ class _Storages:
         part = LoadedStorage(whole._flat[start : start + length].data)
         part.target = whole.target
         return part
+
+
+def _goes_to_meta(location: str, map_location: Any) -> bool:
+    """Whether a storage's bytes need not be read. A function must be shown them."""
+    wanted = map_location.get(location) if isinstance(map_location, Mapping) else map_location
+    return wanted is not None and not callable(wanted) and not for_device(wanted)._has_values
 
 
 def _target(storage: UntypedStorage, location: str, map_location: Any) -> Any:

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 from .. import _device, _dtypes, _shapes
 from .._core.tensor import Tensor
+from .._operations import _storage, _typed
+from .._operations._conversion import _unpickle_meta_tensor
 from ..nn.parameter import Buffer, Parameter
-from ..ops import _storage, _typed
 from ..sparse._creation import from_parts
 from ..torch_version import TorchVersion
 from ._errors import BadFile, damaged, overclaims
@@ -24,7 +25,7 @@ STORAGE_TYPES = {dtype: StorageType(dtype) for dtype, prefix in _typed.PREFIXES.
 
 
 class LoadedStorage(_storage.TypedStorage):
-    """A record of a file: its elements on the CPU, and the device that its tensors go to."""
+    """A record of a file: its elements on the CPU or the meta device, and the device that its tensors go to."""
 
     def __init__(self, flat: Tensor) -> None:
         self._flat = flat
@@ -66,6 +67,13 @@ def tensor_v2(
 
 def tensor_v1(storage: Any, offset: Any, size: Any, stride: Any) -> Tensor:
     return tensor_v2(storage, offset, size, stride, False, None)
+
+
+def meta_tensor(dtype: Any, size: Any, stride: Any, requires_grad: Any) -> Tensor:
+    try:
+        return _unpickle_meta_tensor(Tensor, dtype, size, stride, bool(requires_grad))
+    except RuntimeError as error:
+        raise damaged(str(error)) from None
 
 
 def sparse_tensor(layout: _device.layout, parts: tuple[Any, ...]) -> Tensor:
@@ -123,6 +131,7 @@ PYTORCH_NAMES: dict[str, Any] = {
     "torch._utils._rebuild_tensor": tensor_v1,
     "torch._utils._rebuild_tensor_v2": tensor_v2,
     "torch._utils._rebuild_tensor_v3": tensor_v3,
+    "torch._utils._rebuild_meta_tensor_no_storage": meta_tensor,
     "torch._utils._rebuild_sparse_tensor": sparse_tensor,
     "torch._utils._rebuild_parameter": parameter,
     "torch._utils._rebuild_parameter_with_state": parameter_with_state,

@@ -14,11 +14,11 @@ from typing import Any
 from .. import _device, _dtypes, _shapes
 from .._core.storage import Storage
 from .._core.tensor import Tensor
+from .._operations._conversion import user_attributes
+from .._operations._storage import UntypedStorage
 from ..backends import _kernels
 from ..backends._kernels import raw, views
 from ..nn import Module, Parameter
-from ..ops._conversion import user_attributes
-from ..ops._storage import UntypedStorage
 from ..sparse._tensor import SparseTensor
 from ..torch_version import TorchVersion
 from . import _objects
@@ -109,6 +109,8 @@ class _AsPyTorch(pickle._Pickler):
         return (_objects.tensor_of_class, (build, cls, args, state)) if state or cls is not Tensor else (build, args)
 
     def reduce_dense(self, x: Tensor) -> tuple[Any, Any]:
+        if x.is_meta:
+            return _objects.meta_tensor, (x.dtype, x._shape, x._strides(), x.requires_grad)
         x._settle()
         flipped = min(x._strides(), default=0) < 0  # which the format cannot express
         kept = x.detach()._copy_in_order(None) if flipped else x
@@ -120,6 +122,8 @@ class _AsPyTorch(pickle._Pickler):
         return (_objects.tensor_v2, args) if record.dtype is x.dtype else (_objects.tensor_v3, (*args, x.dtype))
 
     def record_of(self, x: Tensor) -> Record:
+        if x.is_meta:
+            raise _device.NoValuesError("save: a storage on the meta device has no bytes to save")
         storage = x._ensure_storage()
         if storage not in self.records:
             root = _kernels.to_host(

@@ -1,4 +1,4 @@
-"""The safetensors format, through its own package."""
+"""The safetensors format. Its own package reads it, but can write only to a path of its choosing or to memory."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from typing import IO, Any
 
 from .. import _device, _dtypes, _shapes
 from .._core.tensor import Tensor
-from ..ops._storage import own_flat
+from .._operations._storage import own_flat
+from ..backends._kernels import raw
 from ._errors import BadFile, cut_short, damaged
 
 _DTYPES = {"BOOL": _dtypes.bool_, "BF16": _dtypes.bfloat16, "C64": _dtypes.complex64} | {
@@ -28,7 +29,7 @@ def recognises(head: bytes) -> bool:
     return head[8:9] == b"{" and head[4:8] == bytes(4)  # the length of a JSON header, then the header
 
 
-def write(path: str, tensors: Any) -> None:
+def write(file: IO[bytes], tensors: Any) -> None:
     if not isinstance(tensors, Mapping):
         raise ValueError(f"save: a .safetensors file holds a dict of tensors, got {type(tensors).__name__}")
     for name, x in tensors.items():
@@ -36,9 +37,19 @@ def write(path: str, tensors: Any) -> None:
             raise ValueError(f"save: a .safetensors file holds tensors by name, but {name!r} is {type(x).__name__}")
         if x.layout is not _device.layout.strided or x.dtype not in _DTYPES.values():
             raise ValueError(f"save: a .safetensors file cannot hold {name!r}, which is {x.layout} and {x.dtype}")
-    arrays = {name: x._to_host() for name, x in tensors.items()}
-    arrays = {name: array if array.flags.c_contiguous else array.copy() for name, array in arrays.items()}
-    _package("safetensors.numpy").save_file(arrays, path, {"format": "pt"})  # readers of PyTorch models look for this
+    ordered = sorted(tensors.items(), key=lambda entry: (-entry[1].dtype.itemsize, entry[0]))  # so that all are aligned
+    codes = {dtype: code for code, dtype in _DTYPES.items()}
+    header: dict[str, Any] = {"__metadata__": {"format": "pt"}}  # readers of PyTorch models look for this
+    end = 0
+    for name, x in ordered:
+        start, end = end, end + x.nbytes
+        header[name] = {"dtype": codes[x.dtype], "shape": x._shape, "data_offsets": (start, end)}
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    file.write(len(text).to_bytes(8, "little") + text)
+    for _, x in ordered:
+        array = x._to_host()
+        file.write(raw.span(array if array.flags.c_contiguous else array.copy()).data)
 
 
 def read(file: IO[bytes]) -> dict[str, Tensor]:

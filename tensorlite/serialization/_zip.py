@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import mmap
 import struct
 import sys
-import types
 import zipfile
 import zlib
 from typing import IO, Any
 
+from .._operations._storage import map_file
 from ..backends._kernels import raw
 from ._errors import BadFile, cut_short, damaged, overclaims
 from ._pickling import Record
@@ -22,11 +21,10 @@ _CHUNK = 1 << 20
 
 
 def write(file: IO[bytes], pickled: bytes, records: list[Record]) -> None:
+    """Given a file with no ``tell``, zipfile never seeks, and counts offsets from where the archive starts."""
     contents = {"data.pkl": pickled, "byteorder": sys.byteorder.encode()}
     contents |= {f"data/{record.key}": record.data for record in records} | {"version": b"3\n"}
-    # With nothing but these two methods, zipfile never seeks, and counts offsets from where the archive starts.
-    stream: Any = types.SimpleNamespace(write=lambda data: (file.write(data), len(data))[1], flush=lambda: None)
-    with zipfile.ZipFile(stream, "w") as archive:
+    with zipfile.ZipFile(file, "w") as archive:
         for name, data in contents.items():
             info, large = zipfile.ZipInfo(f"archive/{name}"), len(data) >= 1 << 30
             padding = -(archive.start_dir + _HEADER.size + len(info.filename) + 4 + 20 * large) % _ALIGNMENT
@@ -56,7 +54,7 @@ class Reader:
             raise BadFile("is a TorchScript archive, which tensorlite cannot run. Save its state_dict() in PyTorch")
         if (claimed := sum(info.compress_size for info in self.archive.infolist())) > size:
             raise overclaims(f"its records add up to {claimed} bytes, but it has {size}")
-        self.mapping = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)) if mapped else None
+        self.mapping = memoryview(map_file(file)) if mapped else None
         if self.folder + "byteorder" in names and (order := bytes(self.read("byteorder"))) != sys.byteorder.encode():
             raise BadFile(f"has the byte order {order!r}, and this machine's is {sys.byteorder}")
 

@@ -8,18 +8,18 @@ from typing import Any
 from .. import _api, _device, _dtypes, _shapes
 from .._core.generator import Generator
 from .._core.tensor import Tensor
+from .._dispatch.publishing import checked, function
 from .._dtypes import DType
+from .._operations._indexing import bounds
+from .._operations._typed import PREFIXES
 from .._shapes import Ints
-from ..ops._export import checked, function
-from ..ops._indexing import bounds
-from ..ops._typed import PREFIXES
 from ._pattern import Pattern
 from ._tensor import SparseTensor, build, entries
 
 
 def _integers(op: str, name: str, data: Any, ndim: int, values: Tensor) -> Tensor:
     index = _api.as_tensor(data, device=values.device)
-    if index.numel() and index._dtype._category != 1:
+    if index.numel() and not index._dtype._is_integer:
         raise RuntimeError(f"{op}: {name} must be integers, got {index._dtype}")
     if index.ndim != ndim:
         raise RuntimeError(f"{op}: {name} must have {ndim} dimensions, got shape {index._shape}")

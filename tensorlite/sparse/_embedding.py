@@ -8,14 +8,17 @@ from typing import Any
 from .. import _dtypes
 from .._api import arange
 from .._core import writes
+from .._core.interception import is_transformed
 from .._core.modes import no_grad
 from .._core.tensor import Tensor
 from .._dispatch import Primitive
+from .._dispatch.families import Batch, linear
+from .._operations._arithmetic import conjugate
+from .._operations._checks import is_readable, require
+from .._operations._indexing import within
 from .._shapes import Shape
 from ..backends import _kernels
 from ..backends._backend import Array, Backend
-from ..ops._arithmetic import conjugate
-from ..ops._indexing import within
 from ._multiply import merged_values, sampled, spmm
 from ._pattern import Compressed, Pattern, take
 from ._tensor import build
@@ -30,17 +33,33 @@ def _table_grad(used: Pattern, sums: Tensor, by_frequency: bool, sparse: bool) -
     return writes.write("embedding", sums.new_zeros(used.sizes + sums._shape[1:]), sums, distinct.indices)
 
 
-@Primitive.define("embedding", widens="", tensors=("rows",))
-def _look_up(backend: Backend, weight: Array, *, rows: Array, **for_gradient: Any) -> Array:
+def _look_up_samples(op: Primitive, batch: Batch, weight: Tensor, *, rows: Tensor, **options: Any) -> Any:
+    if not batch.has(weight):
+        return op(weight, rows=batch.stacked(rows), **options)
+    # The samples' tables become one long table, in which every sample has a padding row of its own.
+    tables, rows, padding = batch.stacked(weight), batch.stacked(rows), options["padding_idx"]
+    firsts = (arange(batch.size, device=rows.device) * len(weight)).view(-1, *[1] * (rows.ndim - 1))
+    found = op(tables.flatten(0, 1), rows=rows + firsts, **options | {"padding_idx": None, "sparse": False})
+    return found if padding is None else found.where((rows != padding).unsqueeze(-1), found.detach())
+
+
+@Primitive.define(
+    "embedding",
+    results=lambda weight, rows: rows.shape + weight.shape[1:],
+    batching=_look_up_samples,
+    tangent=linear,
+    widens="",
+    tensors=("rows",),
+)
+def _look_up(backend: Backend, weight: Array, *, rows: Array) -> Array:
     return _kernels.gather(backend, weight, index=(rows,))
 
 
-@_look_up.gradients
 def _look_up_grad(
     grad: Tensor, weight_shape: Shape, rows: Tensor, padding_idx: int | None, by_frequency: bool, sparse: bool
 ) -> Tensor:
     rows, grad = rows.reshape(-1), grad.reshape(rows.numel(), weight_shape[1])
-    if not sparse:
+    if not sparse or is_transformed():
         table = writes.write("embedding", grad.new_zeros(weight_shape), grad, (rows,), True)
         if padding_idx is not None and len(table):
             table[padding_idx] = 0
@@ -52,10 +71,17 @@ def _look_up_grad(
     return _table_grad(used, merged_values(used, grad), by_frequency, sparse)
 
 
-@Primitive.define("embedding_bag", kinds="fc", tensors=("starts", "rows"))
-def _add_up(
-    backend: Backend, weight: Array, factors: Array, *, starts: Array, rows: Array, **for_gradient: Any
-) -> Array:
+_look_up.gradients(_look_up_grad)
+
+
+@Primitive.define(
+    "embedding_bag",
+    results=lambda weight, starts: (starts.shape[0] - 1, weight.shape[1]),
+    kinds="fc",
+    tensors=("starts", "rows"),
+    heavy=True,
+)
+def _add_up(backend: Backend, weight: Array, factors: Array, *, starts: Array, rows: Array) -> Array:
     return _kernels.spmm(backend, weight, factors, starts, rows)
 
 
@@ -63,6 +89,10 @@ def _add_up_grad(
     grad: Tensor, factors: Tensor | None, rows: Tensor, bags: Pattern, by_frequency: bool, sparse: bool
 ) -> Tensor:
     """Multiply by the transpose of ``bags``, less its empty rows, which are most of a large table."""
+    if not sparse and not is_readable(rows):
+        each = take(grad, bags.indices[0])
+        each = each if factors is None else each * conjugate(factors).unsqueeze(1)
+        return _look_up_grad(each, (bags.sizes[1], grad._shape[1]), rows, None, by_frequency, False)
     used = Pattern(bags.sizes[1:], [rows], False)
     distinct, order, _ = used.merge
     transposed = Compressed((distinct.count, len(grad)), used.merge.starts, take(bags.indices[0], order))
@@ -80,7 +110,7 @@ def _counts(labels: Tensor, size: int) -> Tensor:
 def _integers(op: str, name: str, x: Tensor) -> Tensor:
     if x._dtype not in (_dtypes.int64, _dtypes.int32):
         raise RuntimeError(f"{op}: the {name} must be int64 or int32, got {x._dtype}")
-    return x.to(_dtypes.int64)
+    return x if x._dtype is _dtypes.int64 else x.to(_dtypes.int64)
 
 
 def padding_row(op: str, padding_idx: int | None, size: int) -> int | None:
@@ -118,7 +148,7 @@ def embedding(
     Row ``padding_idx`` gets no gradient. With ``max_norm``, longer rows are first scaled down, in ``weight`` itself.
     With ``sparse``, the gradient is row-sparse.
     """
-    if weight.ndim != 2:
+    if len(weight._shape) != 2:
         raise RuntimeError(f"embedding: the weight must be 2-D, got shape {weight._shape}")
     padding_idx = padding_row("embedding", padding_idx, weight._shape[0])
     rows = _checked_rows("embedding", input, weight, IndexError)
@@ -145,9 +175,11 @@ def _bags(input: Tensor, offsets: Tensor | None, include_last_offset: bool) -> t
         raise RuntimeError(f"{op}: include_last_offset needs at least one offset")
     if not len(offsets):
         return offsets, 0
-    if int(offsets[0]) or int(offsets[-1]) > len(input) or (offsets[1:] < offsets[:-1]).any():
-        raise RuntimeError(f"{op}: the offsets must start at 0, never fall, and be at most the length, {len(input)}")
-    end = int(offsets[-1]) if include_last_offset else len(input)
+    require(
+        (offsets[0] == 0) & (offsets[-1] <= len(input)) & (offsets[1:] >= offsets[:-1]).all(),
+        f"{op}: the offsets must start at 0, never fall, and be at most the length, {len(input)}",
+    )
+    end = int(offsets[-1]) if include_last_offset and not offsets.is_meta else len(input)
     return _counts(offsets, end + 1)[:end].cumsum(0) - 1, count
 
 
@@ -197,7 +229,7 @@ def embedding_bag(
     if max_norm is not None:
         _limit_norms(weight, rows, max_norm, norm_type)
     kept: slice | Tensor = slice(len(bags))
-    if padding_idx is not None:
+    if padding_idx is not None and not rows.is_meta:  # the result's shape is the same with the padding left in
         kept = (rows[kept] != padding_idx % len(weight)).nonzero()[:, 0]
     rows, bags = rows[kept], bags[kept]
     if mode == "max" and len(bags):

@@ -8,8 +8,8 @@ from .. import _device
 from .._api import stack
 from .._core.storage import View
 from .._core.tensor import Tensor
+from .._dispatch.publishing import attach, method
 from .._dtypes import DType
-from ..ops._export import attach, method
 from ._creation import to_scipy
 from ._pattern import Pattern, take
 from ._tensor import SparseTensor, build, entries, values_at
@@ -110,7 +110,7 @@ def _coalesced(op: str, input: Tensor, layout: _device.layout | None) -> SparseT
 def values(input: Tensor) -> Tensor:
     """Return the stored values, in the tensor's own memory."""
     result = _coalesced("values", input, None)._entries()[1]
-    result._view = View(input, None, result._version, input._epoch, "of a sparse tensor's values")
+    result._view = View(input, None, result._version, input._notes.epoch, "of a sparse tensor's values")
     return result
 
 

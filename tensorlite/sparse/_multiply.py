@@ -3,35 +3,53 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from .. import _dtypes
 from .._core.tensor import Tensor
 from .._dispatch import Primitive
+from .._dispatch.families import Batch, apart, linear, side_by_side
+from .._operations._arithmetic import conjugate
 from ..backends import _kernels
 from ..backends._backend import Array, Backend
-from ..ops._arithmetic import conjugate
 from ._pattern import Pattern, take
 
 
-@Primitive.define(kinds="uifc")
+def _side_by_side(op: Primitive, batch: Batch, dense: Tensor, values: Tensor | None, **options: Any) -> Any:
+    """The samples of the dense matrix become more of its columns."""
+    return NotImplemented if batch.has(values) else apart(batch, op(side_by_side(batch, dense), values, **options))
+
+
+@Primitive.define(
+    results=lambda dense, rows: (rows[0].shape[0] - 1, dense.shape[1]),
+    batching=_side_by_side,
+    kinds="uifc",
+    tensors=("rows", "order"),
+    heavy=True,
+)
 def _spmm(
-    backend: Backend, dense: Array, values: Array, *, rows: tuple[Tensor, Tensor], pattern: Pattern, flip: bool
+    backend: Backend, dense: Array, values: Array, *, rows: tuple[Array, Array], order: tuple[Array, ...]
 ) -> Array:
-    if flip and values is not None:
-        values = _kernels.gather(backend, values, index=(pattern.column_order._read(),))
-    return _kernels.spmm(backend, dense, values, *(each._read() for each in rows))
+    return _kernels.spmm(backend, dense, _kernels.gather(backend, values, index=order) if order else values, *rows)
 
 
 def spmm(pattern: Pattern, values: Tensor | None, dense: Tensor, flip: bool = False) -> Tensor:
     """A sparse matrix, or its transpose, times ``dense``. Its rows are in order. With no ``values``, they are ones."""
-    rows = pattern.by_columns if flip else pattern.by_rows
-    return _spmm(dense, values, rows=rows, pattern=pattern, flip=flip)
+    rows = tuple(pattern.by_columns if flip else pattern.by_rows)
+    order = (pattern.column_order,) if flip and values is not None else ()
+    return _spmm(dense, values, rows=rows, order=order, pattern=pattern, flip=flip)
 
 
-@Primitive.define("sampled_product", kinds="uifc")
-def sampled(backend: Backend, a: Array, b: Array, *, pattern: Pattern) -> Array:
+@Primitive.define(
+    "sampled_product", results=lambda places: places[0].shape, kinds="uifc", tensors=("places",), heavy=True
+)
+def _sampled(backend: Backend, a: Array, b: Array, *, places: tuple[Array, Array]) -> Array:
+    return _kernels.sampled_product(backend, a, b, *places)
+
+
+def sampled(a: Tensor, b: Tensor, *, pattern: Pattern) -> Tensor:
     """The entries of ``a @ b.T`` at ``pattern``."""
-    return _kernels.sampled_product(backend, a, b, *(index._read() for index in pattern.indices))
+    return _sampled(a, b, places=tuple(pattern.indices), pattern=pattern)
 
 
 _spmm.gradients(
@@ -40,15 +58,21 @@ _spmm.gradients(
         sampled(conjugate(dense), grad, pattern=pattern) if flip else sampled(grad, conjugate(dense), pattern=pattern)
     ),
 )
-sampled.gradients(
+_sampled.gradients(
     lambda grad, b, pattern: spmm(pattern, grad, conjugate(b)),
     lambda grad, a, pattern: spmm(pattern, grad, conjugate(a), flip=True),
 )
 
 
-@Primitive.define("coalesce", kinds="uifc")
-def _add_repeats(backend: Backend, values: Array, *, order: Tensor, starts: Tensor, pattern: Pattern) -> Array:
-    return _kernels.spmm(backend, values, None, starts._read(), order._read())
+@Primitive.define(
+    "coalesce",
+    results=lambda values, starts: (starts.shape[0] - 1, values.shape[1]),
+    tangent=linear,
+    kinds="uifc",
+    tensors=("order", "starts"),
+)
+def _add_repeats(backend: Backend, values: Array, *, order: Array, starts: Array) -> Array:
+    return _kernels.spmm(backend, values, None, starts, order)
 
 
 _add_repeats.gradients(lambda grad, pattern: take(grad, pattern.places))

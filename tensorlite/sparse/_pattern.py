@@ -13,11 +13,11 @@ from .._core import writes
 from .._core.modes import inference_mode
 from .._core.tensor import Tensor
 from .._dispatch import Primitive
+from .._operations._indexing import GATHER
 from .._shapes import Shape
 from ..backends import _kernels
-from ..ops._indexing import GATHER
 
-_sort_keys = Primitive(_kernels.sort_keys, kinds="i")
+_sort_keys = Primitive(_kernels.sort_keys, results=lambda keys: keys.shape, kinds="i")
 
 
 def take(x: Tensor, *index: Tensor) -> Tensor:

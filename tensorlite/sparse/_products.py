@@ -8,9 +8,9 @@ from typing import Any
 from .. import _api, _shapes
 from .._core.tensor import Tensor
 from .._dispatch import Primitive
+from .._dispatch.publishing import checked, export, function
 from .._dtypes import Number
 from ..backends._kernels import Window
-from ..ops._export import checked, export, function
 from ._multiply import sampled, spmm
 from ._pattern import Pattern, positions, ranges, take
 from ._reductions import folded

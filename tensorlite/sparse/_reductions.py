@@ -9,9 +9,11 @@ from .. import _shapes
 from .._api import where
 from .._core.tensor import Tensor
 from .._dispatch import Primitive
+from .._dispatch.publishing import checked
 from .._dtypes import DType
+from .._operations._common import widened
+from .._operations._reductions import SUM
 from .._shapes import Ints, Shape
-from ..ops._export import checked
 from ._multiply import merged_values
 from ._pattern import Pattern, take
 from ._routing import rule
@@ -40,16 +42,16 @@ def _extremes(groups: Pattern, values: Tensor, size: int, largest: bool) -> Tens
     return where(zero_wins, zero, extremes)
 
 
-@rule("sum", "amax")
-def _reduce(op: Primitive, x: SparseTensor, *, dims: Shape, keepdim: bool = False, **options: Any) -> Tensor:
+@rule("sum", "amax", "amin")
+def _reduce(op: Primitive, x: SparseTensor, *, dims: Shape, keepdim: bool) -> Tensor:
     (pattern, values), rank = x._entries(), x.sparse_dim()
     if inner := tuple(dim - rank + 1 for dim in dims if dim >= rank):
-        values = op(values, dims=inner, keepdim=False, **options)
+        values = op(values, dims=inner, keepdim=False)
     groups = _grouped(pattern, kept := [dim for dim in range(rank) if dim not in dims])
     if op.name == "sum":
         totals = merged_values(groups, values) if kept else op(values, dims=(0,), keepdim=True)
     else:
-        totals = _extremes(groups, values, math.prod(x._shape[dim] for dim in dims if dim < rank), options["largest"])
+        totals = _extremes(groups, values, math.prod(x._shape[dim] for dim in dims if dim < rank), op.name == "amax")
     result = build(groups.merge.pattern, totals, x.is_sparse_csr) if kept else totals.sum(0, dtype=x._dtype)
     if keepdim:
         result = result.reshape([1 if dim in dims else size for dim, size in enumerate(x._shape)])
@@ -57,7 +59,21 @@ def _reduce(op: Primitive, x: SparseTensor, *, dims: Shape, keepdim: bool = Fals
     return result.to_dense() if x.is_sparse_csr else result
 
 
-@rule("softmax", "log_softmax", "batch_moments", "native_batch_norm", "batch_norm_grad", "conv_input_grad")
+@rule("mean")
+def _mean(op: Primitive, x: SparseTensor, *, dims: Shape, keepdim: bool) -> Tensor:
+    total = SUM(widened(x), dims=dims, keepdim=keepdim)
+    return (total / math.prod(x._shape[dim] for dim in dims)).to(x._dtype)
+
+
+@rule(
+    "softmax",
+    "log_softmax",
+    "batch_moments",
+    "batch_norm_eval",
+    "native_batch_norm",
+    "batch_norm_grad",
+    "conv_input_grad",
+)
 def _with_dense_result(op: Primitive, *operands: Tensor | None, **options: Any) -> Any:
     """The result is as large as the dense operand, so nothing is lost by making that."""
     return op(*(x if x is None else x.to_dense() for x in operands), **options)

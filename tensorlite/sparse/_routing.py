@@ -6,25 +6,27 @@ stay a pattern plus one value for the rest, so a chain of them is judged at its 
 
 from __future__ import annotations
 
-import sys
+import functools
 import threading
 import warnings
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
 from .. import _device
 from .._core import writes
+from .._core.frames import user_stacklevel
+from .._core.interception import CallHook, Mode
 from .._core.modes import LOCAL, no_grad
+from .._core.nested import mapped
 from .._core.storage import View
 from .._core.tensor import Tensor
-from .._core.watching import DENSE_FALLBACKS
-from .._dispatch import Pointwise, Primitive, ViewPrimitive
-from ..autograd._frames import PACKAGE
-from ..backends._backend import Backend
-from ..ops._export import F
+from .._dispatch import Pointwise, ViewPrimitive
+from .._dispatch.families import convert_tensors
+from .._dispatch.publishing import F
 from ._creation import from_older_arguments
 from ._elementwise import pointwise, settled
-from ._pattern import Pattern, take
+from ._pattern import take
 from ._tensor import COOTensor, SparseTensor, build, overwrite
 
 _RULES: dict[str, Callable[..., Any]] = {}
@@ -55,21 +57,25 @@ def rule(*names: str) -> Callable[[F], F]:
 
 
 def _mapped(convert: Callable[[SparseTensor], Any], value: Any) -> Any:
-    if isinstance(value, SparseTensor):
-        return convert(value)
-    if isinstance(value, tuple) and any(isinstance(each, SparseTensor) for each in value):
-        return tuple.__new__(type(value), [_mapped(convert, each) for each in value])
-    return value
+    """Convert a sparse tensor, or those among an op's operands or results."""
+    return mapped(lambda x: convert(x) if isinstance(x, SparseTensor) else x, value, _is_whole)
+
+
+def _is_whole(container: Any) -> bool:
+    return not isinstance(container, tuple)  # a list here is data, as from tolist(), and can be long
 
 
 def _not_sparse(op: str) -> RuntimeError:
     return RuntimeError(f"{op}: the result is not sparse, so a sparse tensor cannot hold it. Use the out-of-place op.")
 
 
-class Router:
-    """What the layers below call when they meet a sparse tensor."""
+class Router(CallHook, Mode):
+    """The format of sparse tensors, which gets their primitives, and the hook that sees their public calls."""
 
-    def applies(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    def __init__(self) -> None:
+        self.fallbacks: Counter[str] = Counter()  # how often each op has made a sparse tensor dense
+
+    def applies(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         for arg in (*args, *kwargs.values()) if kwargs else args:
             if isinstance(arg, SparseTensor):
                 return _LOCAL.op is None
@@ -77,7 +83,8 @@ class Router:
 
     def call(self, name: str, op: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         first = args[0] if args else None
-        _LOCAL.op, _LOCAL.writing = name, name.endswith("_") and isinstance(first, SparseTensor)
+        _LOCAL.op = name.strip("_") if name.startswith("__") else name
+        _LOCAL.writing = _LOCAL.op.endswith("_") and isinstance(first, SparseTensor)
         try:
             if name in ("zeros_like", "empty_like") and isinstance(first, SparseTensor):
                 return _nothing_like(first, **kwargs)
@@ -90,7 +97,12 @@ class Router:
         finally:
             _LOCAL.op, _LOCAL.writing = None, False
 
-    def primitive(self, op: Primitive, operands: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    def primitive(self, op: Any, operands: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        if op is writes.COPY or op is writes.PUT:
+            target, value = operands
+            if target._is_sparse:
+                return self.write(options["op"], target, value, options["index"] or None)
+            return op(target, value.to_dense(), **options)
         if isinstance(op, Pointwise):
             result = pointwise(op, operands, options)
             return result if _LOCAL.op else _mapped(settled, result)
@@ -99,21 +111,19 @@ class Router:
         if op.name in _RULES and any(isinstance(x, SparseTensor) for x in operands):
             result = _RULES[op.name](op, *operands, **options)
         if result is NotImplemented:
-            result = op(*_mapped(lambda x: self.fall_back(op.name, x), operands), **options)
+            dense = functools.partial(_mapped, functools.partial(self.fall_back, op.name))
+            result = op(*dense(operands), **convert_tensors(op, options, dense))
         if isinstance(op, ViewPrimitive):
-            result._view = View(source, None, result._version, source._epoch, writes.SPARSE_COPY)
+            result._view = View(source, None, result._version, source._notes.epoch, writes.SPARSE_COPY)
         return result
 
     def fall_back(self, name: str, x: SparseTensor) -> Tensor:
         name = _LOCAL.op or name
         if _LOCAL.writing:
             raise _not_sparse(name)
-        DENSE_FALLBACKS[name] += 1
-        frame, level = sys._getframe(), 1
-        while frame.f_back and frame.f_code.co_filename.startswith(PACKAGE):
-            frame, level = frame.f_back, level + 1
+        self.fallbacks[name] += 1
         message = f"{name} has no sparse form here, so a tensor of shape {x._shape} was made dense"
-        warnings.warn(message, DenseFallbackWarning, stacklevel=level)
+        warnings.warn(message, DenseFallbackWarning, stacklevel=user_stacklevel())
         return x._dense()
 
     def write(self, op: str, target: SparseTensor, value: Tensor, index: Any) -> Tensor:
@@ -156,11 +166,6 @@ class Router:
             return True
         return False
 
-    def moved(self, x: SparseTensor, backend: Backend) -> Tensor:
-        pattern, values = x._entries()
-        there = Pattern(pattern.sizes, [index.to(backend) for index in pattern.indices], True, pattern.index_dtype)
-        return build(there, values.to(backend), x.is_sparse_csr)
-
 
 def _nothing_like(x: SparseTensor, *, layout: Any = None, requires_grad: bool = False, **placement: Any) -> Tensor:
     if layout is _device.layout.strided:
@@ -171,4 +176,4 @@ def _nothing_like(x: SparseTensor, *, layout: Any = None, requires_grad: bool = 
         return empty.to(**placement).requires_grad_(requires_grad)
 
 
-SparseTensor._router = Router()
+ROUTER = SparseTensor._router = Router()

@@ -11,15 +11,14 @@ from .._api import arange, cat, searchsorted
 from .._core.tensor import Tensor
 from .._dispatch import Primitive
 from .._shapes import Shape
+from ..backends._backend import Backend
 from ._pattern import Pattern, ranges, take
 from ._routing import rule
 from ._tensor import SparseTensor, build, entries, values_at
 
 
 @rule("view")
-def _reshape(op: Primitive, x: SparseTensor, *, shape: Shape | None = None, dtype: Any = None) -> Any:
-    if shape is None:
-        return NotImplemented
+def _reshape(op: Primitive, x: SparseTensor, *, shape: Shape) -> Any:
     if not shape:
         return x._dense().view(())
     sparse_size = math.prod(x._pattern.sizes)
@@ -41,16 +40,23 @@ def _permute(op: Primitive, x: SparseTensor, *, dims: Shape) -> Tensor:
     return build(pattern if unchanged else pattern.along(dims[:rank]), values.clone(), x.is_sparse_csr)
 
 
-@rule("expand", "clone")
+@rule("expand", "contiguous")
 def _copy(op: Primitive, x: SparseTensor, shape: Shape | None = None) -> Any:
     pattern, values = x._entries()
     return build(pattern, values.clone(), x.is_sparse_csr) if shape in (None, x._shape) else NotImplemented
 
 
-@rule("real", "imag", "dropout")
+@rule("real", "imag", "dropout", "dropout_grad", "masked_dropout")
 def _on_values(op: Primitive, x: SparseTensor, **options: Any) -> Tensor:
     pattern, values = x._entries()
     return build(pattern, op(values, **options), x.is_sparse_csr)
+
+
+@rule("to_device")
+def _moved(op: Primitive, x: SparseTensor, *, to: Backend, **options: Any) -> Tensor:
+    pattern, values = x._entries()
+    there = Pattern(pattern.sizes, [index.to(to) for index in pattern.indices], True, pattern.index_dtype)
+    return build(there, values.to(to), x.is_sparse_csr)
 
 
 def _rows_at(pattern: Pattern, values: Tensor, rows: Tensor) -> tuple[Pattern, Tensor]:

@@ -6,17 +6,18 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NoReturn
 
-from .. import _device, _dtypes, _shapes
+from .. import _device, _dtypes
 from .._api import searchsorted, stack, where
 from .._core import writes
+from .._core.description import describe
 from .._core.graph import Edges, Node
+from .._core.interception import CALL_HOOKS, is_transformed
 from .._core.modes import LOCAL, no_grad
+from .._core.storage import NO_NOTES
 from .._core.tensor import Tensor
-from .._core.watching import SPARSE_ROUTER
+from .._operations import _printing
+from .._operations._conversion import user_attributes
 from ..backends import _host
-from ..backends._backend import Array
-from ..ops import _printing
-from ..ops._conversion import user_attributes
 from ._multiply import merged_values
 from ._pattern import Pattern, positions, take
 
@@ -28,7 +29,7 @@ class _Link(Node):
     takes_sparse = True
 
     def __init__(self, label: str, source: Tensor, result: Tensor, rule: Callable[[Tensor], Tensor]) -> None:
-        super().__init__((source._current_node(),), result._shape, result._dtype, result._backend)
+        self._begin((source._current_node(),), result._description)
         self.label, self.rule = label, rule
 
     def backward(self, grad: Tensor, edges: Edges) -> Sequence[Any]:
@@ -50,7 +51,8 @@ class SparseTensor(Tensor):
     _format: ClassVar[type[SparseTensor]]  # the class itself, where a parameter has a subclass
     _cell: list[Any]  # the pattern, and the values with no history. Aliases share it, so they see a new pattern too
     _fill: Tensor | None  # the value of unstored elements, which is other than zero only midway through an op
-    _router: ClassVar[Any]
+    _router: ClassVar[Any]  # the format of these tensors, and the call hook for them
+    _is_sparse = True
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         raise TypeError("make a sparse tensor with sparse_csr_tensor, sparse_coo_tensor or sparse.row_sparse_tensor")
@@ -68,7 +70,7 @@ class SparseTensor(Tensor):
         (pattern, values), compressed = self._cell, self.is_sparse_csr
         if not pattern.ordered:
             pattern, values = pattern.merge.pattern, merged_values(pattern, values)
-        values = values.detach()
+        values = values._off_the_tape()
         _link("ValuesBackward0", self, values, lambda grad: build(pattern, grad.to_dense(), compressed))
         return pattern, values
 
@@ -91,39 +93,32 @@ class SparseTensor(Tensor):
 
     # What Tensor asks of its memory
 
-    def _handle_op(self, op: Any, operands: Any, options: Any) -> Any:
-        return self._router.primitive(op, operands, options)
-
-    def _read(self) -> Array:
-        return self._router.fall_back("an op", self.detach())._read()
-
     def _stored_values(self) -> Tensor:
         if not self._pattern.ordered:
-            self._cell[:] = entries(self.detach())
+            self._cell[:] = entries(self._reader())
         return self._cell[1]
 
     def _take_memory(self, other: Any) -> None:
         self._cell, self._fill = other._cell, None if other._fill is None else other._fill.detach()
-        self._shape, self._dtype, self._backend = other._shape, other._dtype, other._backend
-        self._array = self._plain = self._storage = None
+        self._describe_as(other._description)
+        self._array = self._storage = None
 
     def _alias(self, cls: Any = None) -> Tensor:
         alias = object.__new__(cls if cls and issubclass(cls, SparseTensor) else self._format)
-        alias._take_memory(self)
-        alias._counter, alias._node, alias._view = self._ensure_counter(), None, None
+        alias._start_from(self)
+        if is_transformed():  # which would go on following the values
+            alias._cell = [self._pattern, self._cell[1].detach()]
         return alias
 
     def _reader(self) -> Tensor:
-        return self._alias()
+        reader = object.__new__(self._format)
+        reader._start_from(self)
+        return reader
+
+    _off_the_tape = _reader
 
     def _copy_in_order(self, order: Any) -> Tensor:
         return self.clone()
-
-    def _is_row_major(self) -> bool:
-        return True
-
-    def _strides(self) -> _shapes.Shape:
-        return _shapes.dense_strides(self._shape)
 
     def _settle(self) -> None:
         pass
@@ -131,7 +126,7 @@ class SparseTensor(Tensor):
     def _no_memory(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise RuntimeError("a sparse tensor has no strides or storage. Use values(), or to_dense().")
 
-    stride = storage_offset = data_ptr = _geometry = _ensure_storage = _no_memory
+    stride = storage_offset = data_ptr = _geometry = _ensure_storage = _shared_storage = _no_memory
 
     def _export(self) -> NoReturn:
         raise TypeError(f"cannot convert a tensor of layout {self.layout} to NumPy. Use to_dense() or to_scipy().")
@@ -180,7 +175,7 @@ class RowSparseTensor(COOTensor):
     def retain(self, rows: Any) -> Tensor:
         """Return a copy in which only ``rows`` are left."""
         rows = self.new_tensor(rows, dtype=_dtypes.int64) if not isinstance(rows, Tensor) else rows
-        if rows.numel() and (rows._dtype._category != 1 or rows.min() < 0 or rows.max() >= len(self)):
+        if rows.numel() and (not rows._dtype._is_integer or rows.min() < 0 or rows.max() >= len(self)):
             raise IndexError(f"retain: needs integers in [0, {len(self)}), got {rows}")
         pattern, values = self._entries()
         wanted = Pattern(pattern.sizes, [rows.reshape(-1).to(self.device, _dtypes.int64)], False).merge.pattern
@@ -190,15 +185,17 @@ class RowSparseTensor(COOTensor):
 
 def build(pattern: Pattern, values: Tensor, compressed: bool = False, fill: Tensor | None = None) -> SparseTensor:
     """Make a tensor that shares ``values``. If ``compressed``, a matrix is CSR."""
-    SPARSE_ROUTER[:] = [SparseTensor._router]
+    if SparseTensor._router not in CALL_HOOKS:  # only now, so that programs with no sparse tensor pay nothing
+        CALL_HOOKS.append(SparseTensor._router)
     shape, rank = pattern.sizes + values._shape[1:], len(pattern.sizes)
     cls = CSRTensor if compressed and rank == len(shape) == 2 else RowSparseTensor if rank == 1 else COOTensor
     if cls is CSRTensor and not pattern.ordered:
         pattern, values = pattern.merge.pattern, merged_values(pattern, values)
     x = object.__new__(cls)
-    x._cell, x._fill = [pattern, values.detach()], fill
-    x._shape, x._dtype, x._backend, x._counter = shape, values._dtype, values._backend, values._counter
-    x._array = x._plain = x._storage = x._node = x._view = None
+    x._cell, x._fill = [pattern, values._off_the_tape()], fill
+    x._describe_as(describe(shape, values._dtype, values._backend, format=SparseTensor._router))
+    x._counter, x._notes = values._counter, NO_NOTES
+    x._array = x._storage = x._node = x._view = x._grad = None
     _link("SparseTensorBackward0", values, x, lambda grad: values_at(grad, pattern))
     return x
 

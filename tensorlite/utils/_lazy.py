@@ -4,9 +4,16 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
+import os
 import pkgutil
 from collections.abc import Callable
 from typing import Any
+
+
+def add_to_path(package: str, folder: str) -> None:
+    """Make the modules in a folder of ``package`` submodules of the package itself."""
+    path = importlib.import_module(package).__path__
+    path.append(os.path.join(path[0], folder))
 
 
 def submodules_of(package: str) -> Callable[[str], Any]:

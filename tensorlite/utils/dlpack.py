@@ -3,7 +3,7 @@
 from typing import Any
 
 from .._core.tensor import Tensor
-from ..ops._exchange import __dlpack__, from_dlpack
+from .._operations._exchange import __dlpack__, from_dlpack
 
 __all__ = ["from_dlpack", "to_dlpack"]
 

@@ -254,3 +254,14 @@ def test_conv_engines():
             convolved(conv_engine="cudnn")
     with pytest.raises(RuntimeError, match="cuDNN has no int64"):
         convolved(tl.int64, conv_engine="cudnn")
+
+
+def test_a_parameter_of_the_wrong_shape_never_reaches_a_kernel():
+    layer, linear = nn.LSTM(3, 5).cuda(), nn.Linear(4, 3).cuda()
+    layer.weight_hh_l0.data = tl.ones(20, 2, device="cuda")
+    with pytest.raises(RuntimeError):
+        layer(tl.ones(2, 1, 3, device="cuda"))
+    loss = linear(tl.ones(2, 4, device="cuda", requires_grad=True)).sum()
+    linear.weight.data = tl.ones(1, 4, device="cuda")
+    with pytest.raises(RuntimeError):
+        loss.backward()

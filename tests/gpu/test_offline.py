@@ -1,5 +1,6 @@
 """What only the stand-in can show: the binding against NVIDIA's headers, real cuDNN plans, and the calls made."""
 
+import contextlib
 import ctypes
 import gc
 import itertools
@@ -10,12 +11,13 @@ import cupy
 import numpy as np
 import pytest
 import stand_in
+import test_distributed
 from gpu_models import MODELS, train
 from stand_in import libraries
 from test_distributed import finished
 
 import tensorlite as tl
-from tensorlite import _check
+from tensorlite._commands import check as _check
 from tensorlite.backends import _cupy
 from tensorlite.backends._cupy.launch import Kernel
 from tensorlite.backends._cupy.libraries import CUBLAS, CUDNN, LibraryError
@@ -107,6 +109,9 @@ def test_flags_and_the_workspace_narrow_the_engines():
         next(candidates(CUDNN.handle(), free._replace(workspace=-1)))
 
 
+DEVICE_ALLOCATION_FAILED = 4004
+
+
 def convolve(channels=3):
     return F.conv2d(tl.ones(1, channels, 4, 4, device="cuda"), tl.ones(2, channels, 3, 3, device="cuda"))
 
@@ -129,6 +134,98 @@ def test_an_engine_that_refuses_to_run_is_passed_over(monkeypatch):
     monkeypatch.setattr(_cupy.plans.Plan, "run", lambda *args: run(*args) if next(turns) else CUDNN._check("run", 3000))
     with tl.backend("cupy", conv_engine="cudnn"):
         assert convolve(5).unique().tolist() == [45] and next(turns) == 2
+
+
+@contextlib.contextmanager
+def failing(monkeypatch, function, status, times=10**9):
+    real, turns = getattr(CUDNN, function), itertools.count()
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            CUDNN, function, lambda *args: CUDNN._check(function, status) if next(turns) < times else real(*args)
+        )
+        yield
+
+
+@pytest.mark.parametrize(
+    "function", ["cudnnCreate", "cudnnBackendFinalize", "cudnnBackendGetAttribute", "cudnnBackendExecute"]
+)
+def test_a_passing_failure_of_cudnn_is_worked_around_and_forgotten(function, monkeypatch):
+    monkeypatch.setattr(CUDNN, "_handles", type(CUDNN._handles)())
+    with failing(monkeypatch, function, DEVICE_ALLOCATION_FAILED):
+        assert convolve().unique().tolist() == [27] and convolve().softmax(1).unique().tolist() == [0.5]
+        with tl.backend("cupy", conv_engine="cudnn"), pytest.raises(RuntimeError, match="ALLOCATION_FAILED"):
+            convolve()
+    with tl.backend("cupy", conv_engine="cudnn"):
+        assert convolve().unique().tolist() == [27]
+
+
+def test_a_handle_gets_the_memory_that_the_pool_does_not_use(monkeypatch):
+    monkeypatch.setattr(CUDNN, "_handles", type(CUDNN._handles)())
+    tl.empty(1 << 22, device="cuda")
+    reserved = tl.cuda.memory_reserved()
+    with failing(monkeypatch, "cudnnCreate", DEVICE_ALLOCATION_FAILED, times=1):
+        assert CUDNN.handle() and tl.cuda.memory_reserved() <= reserved - (1 << 24)
+
+
+def test_an_engine_whose_workspace_does_not_fit_is_passed_over(monkeypatch):
+    def greedy_first(*args):
+        yield (plan := next(candidates(*args)))._replace(workspace=1 << 40)
+        yield plan
+
+    monkeypatch.setattr(CUDNN, "_handles", type(CUDNN._handles)())
+    monkeypatch.setattr(_cupy.conv, "candidates", greedy_first)
+    with tl.backend("cupy", conv_engine="cudnn"):
+        assert convolve().unique().tolist() == [27]
+        kept = CUDNN.handle().kept  # a plan that ran once may not fit later
+        kept.update({key: plan._replace(workspace=1 << 40) for key, plan in kept.items()})
+        assert convolve().unique().tolist() == [27]
+
+
+@contextlib.contextmanager
+def gpus_of_capability(*capabilities):
+    try:
+        stand_in.capabilities[:] = capabilities
+        _cupy.survey.cache_clear(), _cupy.capability.cache_clear()
+        yield
+    finally:
+        stand_in.capabilities[:] = 90, 90
+        _cupy.survey.cache_clear(), _cupy.capability.cache_clear()
+
+
+def test_a_gpu_that_is_too_old_for_cuda_13_says_so():
+    with gpus_of_capability(70, 61), pytest.raises(RuntimeError, match=r"capability 7\.0.*7\.5.*cuda12"):
+        assert not tl.cuda.is_available()
+        tl.ones(1, device="cuda")
+    with gpus_of_capability(75, 61):
+        assert tl.ones(1, device="cuda").item() == 1
+        with pytest.raises(RuntimeError, match=r"capability 6\.1"):
+            tl.ones(1, device="cuda:1")
+
+
+def test_a_gpu_that_is_too_old_for_cudnn_does_without(monkeypatch):
+    convolve().softmax(1)  # CuPy remembers the capability that it first compiles for
+    monkeypatch.setattr(cupy.cuda.runtime, "runtimeGetVersion", lambda: 12090)
+    with gpus_of_capability(70, 70), pytest.warns(UserWarning, match=r"cuDNN.*7\.5"):
+        assert convolve().unique().tolist() == [27] and convolve().softmax(1).unique().tolist() == [0.5]
+        with tl.backend("cupy", conv_engine="cudnn"), pytest.raises(RuntimeError, match=r"capability 7\.0"):
+            convolve()
+
+
+@pytest.mark.parametrize("on_side_stream", [False, True])
+def test_a_copy_between_gpus_holds_back_both(on_side_stream):
+    with tl.cuda.stream(tl.cuda.Stream(0) if on_side_stream else None):
+        x, before = tl.ones(3, device="cuda:0"), np.array(stand_in.orderings)
+        moved = x.to("cuda:1")
+    assert (np.array(stand_in.orderings) - before).tolist() == [[0, 1], [1, 0]] and moved.tolist() == [1, 1, 1]
+
+
+@pytest.mark.filterwarnings("error")  # it is held by a finalizer, whose errors are only reported
+def test_memory_can_be_held_for_a_stream_of_another_gpu():
+    x = tl.ones(3, device="cuda:0")
+    x.record_stream(tl.cuda.Stream(1))
+    address = x.data_ptr()
+    del x
+    assert address in [memory.ptr for memory in _cupy.pool._held.values()]
 
 
 def test_libraries_follow_the_stream_and_the_tf32_flag(monkeypatch):
@@ -188,6 +285,13 @@ def test_the_backend_check_passes():
 def test_ranks_on_nccl(name):
     output, status = finished(2, name, ON_GPUS="stand_in", PYTHONPATH=str(Path(__file__).parent))
     assert (status, output.count("done"), "NCCL calls: 0" in output) == (0, 2, False), output
+
+
+@pytest.mark.parametrize("how", [["exit"], ["async"]])
+def test_a_rank_that_ends_well_finishes_its_collectives(how, monkeypatch):
+    monkeypatch.setattr(test_distributed, "SCRIPT", str(Path(__file__).with_name("leaving_rank.py")))
+    output, status = finished(2, *how)
+    assert (status, output.count("done"), "lost" in output) == (0, 2, False), output
 
 
 def test_a_rank_that_never_joins_nccl_times_out():

@@ -12,6 +12,7 @@ from reference import TOLERANCE
 import tensorlite as tl
 from tensorlite.backends import Backend, _cupy, _host
 from tensorlite.backends._backend import PORTABLE
+from tensorlite.backends._formulas import FORMULAS
 from tensorlite.backends._kernels import Spans, Window, optim
 from tensorlite.backends._kernels.attention import Scoring
 
@@ -54,24 +55,47 @@ def case(name, call, dtypes=FLOATS):
 
 
 LAST = (0, 2, 3, 1)
-for name in ("add", "subtract", "multiply", "divide", "remainder", "floor_divide", "maximum", "minimum"):
-    case(name, lambda f, x: f(x.odd(5, 300), x(5, 300)))
 case(
     "add",
     lambda f, x: (f(x(2, 5, 3, 4, order=LAST), x(5, 1, 1)), f(x(3, 1), x(4)[::-1]), f(x(0, 2), x(2)), f(x(), x())),
 )
-for name in "abs negative square sqrt rsqrt exp log".split():
-    case(name, lambda f, x: f(x.odd(99)))
-OPTIONS = {"softplus": {"beta": 1.5, "threshold": 2.0}} | {
-    "leaky_relu": {"slope": 0.2},
-    "elu": {"depth": 1.5, "rate": 0.7},
-    "hardtanh": {"low": -0.5, "high": 1.0},
-}
+OPTIONS = {"beta": 1.5, "threshold": 2.0, "slope": 0.2, "depth": 1.5, "rate": 0.7, "low": -0.5, "high": 1.0}
+OPTIONS |= {"delta": 0.75, "eps": 0.125}
+# Half precision differs only in its loads and stores, so formulas of each form stand for the rest.
+IN_HALF = """add subtract multiply divide remainder floor_divide maximum minimum abs negative square sqrt rsqrt exp log
+    less signbit huber_loss""".split()
 for name in "relu sigmoid tanh silu gelu gelu_tanh leaky_relu elu hardtanh hardswish softplus".split():
-    case(name, lambda f, x, name=name: f(x.odd(1100), **OPTIONS.get(name, {})))
-    case(f"{name}_grad", lambda f, x, name=name: f(x(1100), x.odd(1100), **OPTIONS.get(name, {})))
+    IN_HALF += [name, f"{name}_grad"]
+OF_INTEGERS_ALONE = "gcd lcm integer_pow bitwise_left_shift bitwise_right_shift".split()
+
+
+def formula_case(formula, dtypes):
+    options = {name: OPTIONS[name] for name in formula.options}
+
+    def run(f, x):
+        *others, last = (x(5, 300) for _ in formula.operands)
+        if x.dtype.name in FLOATS:  # the first and the last operand in turn have the special values
+            return [f(*others, x.odd(5, 300), **options), f(x.odd(5, 300), *others, **options)]
+        return f(*others, np.where(last == 0, np.ones_like(last), last) if formula.requirements else last)
+
+    case(formula.name, run, dtypes)
+
+
+for name in sorted(set(FORMULAS) & set(GPU._tuned)):
+    kinds = {"f": FLOATS, "i": ("int8", "int64"), "u": ("uint8",), "b": ("bool",)}
+    if name not in IN_HALF:
+        kinds["f"] = WIDE
+    if name == "nextafter":  # float64 is no reference for another dtype's neighbours, which have their own test
+        kinds["f"] = ("float64",)
+    if name in OF_INTEGERS_ALONE:
+        del kinds["f"]
+    if name.endswith("_grad") or name in ("pow", "cube", "conj"):
+        kinds = {"f": kinds["f"]}
+    if not name.startswith("bitwise"):
+        kinds.pop("b", None)
+    dtypes = [dtype for kind in kinds if _cupy.formulas.body(FORMULAS[name], kind) for dtype in kinds[kind]]
+    formula_case(FORMULAS[name], dtypes)
 case("where", lambda f, x: f(x(3, 4), x(4), condition=x.index(0, 2, 2, 1, 4) > 0), EVERY)
-case("special", lambda f, x: [f(x.odd(99), name=name) for name in ("erf", "erfc", "gammaln", "ndtr")], WIDE)
 # Rows of each length and direction get their own number of threads, and long ones are split.
 SUMS = {
     (40, 7): (1,),
@@ -150,7 +174,8 @@ case(
     (*FLOATS, "int32", "int64", "uint32", "uint64", "int8", "complex64"),
 )
 case("checked_index", lambda f, x: f(x.index(-1, 5, 4, 9), 0, 5, -1, (IndexError, "{}")), ["int64"])
-case("argsort", lambda f, x: f(x.odd(3, 9), dim=1, descending=False), WIDE)
+case("argsort", lambda f, x: [f(-x.odd(*shape), dim=0, descending=False) for shape in ((9,), (9, 3))], WIDE)
+case("fft", lambda f, x: f(x(4, 6), name="rfftn", sizes=(4, 6), dims=(0, 1), norm="ortho"), WIDE)
 for masks in (0, 1):
 
     def labels(x, masks=masks):
@@ -295,6 +320,15 @@ def test_no_kernel_is_left_out():
     assert {case.values[0] for case in CASES} == set(GPU._tuned) - set(TESTED_ELSEWHERE.split())
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+def test_nextafter_takes_one_step_of_its_own_dtype(dtype):
+    draw = Draw(dtype, 0)
+    a, b = draw.odd(99), draw(99)
+    got = tl.backends._kernels.elementwise.nextafter(GPU._for_new_tensors(), on_gpu(a), on_gpu(b))
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(widest(got.get()), widest(np.nextafter(a, b)))
+
+
 def philox(key, count):
     """NumPy's generator moves its counter on before each block of four words."""
     generator = np.random.Philox(counter=2**256 - 1, key=np.array(key, np.uint64))
@@ -355,3 +389,63 @@ def test_the_launcher_checks_its_arguments():
         kernel((1,), cupy.empty(1, ml_dtypes.bfloat16), 3)
     with pytest.raises(ValueError, match="shorter"):
         kernel((1,), out)
+
+
+def spoilt_versions(x, dtype_matters):
+    """With one element less along each dimension in turn, and perhaps in another dtype."""
+    yield from (x[(slice(None),) * dim + (slice(1, None),)] for dim in range(x.ndim) if x.shape[dim] > 2)
+    yield from [x.astype("float16")] * dtype_matters
+
+
+def ones(*shapes):
+    return [np.ones(shape, "float32") for shape in shapes]
+
+
+INDEX, HOW = np.zeros(4, "int64"), {"how": Scoring(0.5, False)}
+IMAGES, FILTERS, OUTPUTS = (3, 4, 7, 6), (6, 2, 3, 2), (3, 6, 4, 5)
+# The kernel, its arrays, how it is called with them, which of them to spoil, and whether it reads one dtype alone.
+CALLS = [
+    ("matmul", ones((4, 4), (4, 3), (3,)), lambda f, *x: f(*x), [1], True),
+    ("matmul", ones((4, 4), (4, 3), (3,)), lambda f, *x: f(*x), [2], False),
+    ("conv_piece", ones(IMAGES, FILTERS, (6,)), lambda f, *x: f(*x, WINDOW, 2), [1], True),
+    ("conv_input_grad_piece", ones((1, *OUTPUTS[1:]), FILTERS), lambda f, *x: f(*x, (7, 6), WINDOW, 2), [0, 1], True),
+    ("conv_weight_grad_piece", ones(IMAGES, OUTPUTS), lambda f, *x: f(*x, WINDOW, 2), [1], True),
+    ("softmax_grad", ones((3, 4), (3, 4)), lambda f, *x: f(*x, dim=1), [0, 1], True),
+    ("log_softmax_grad", ones((3, 4), (3, 4)), lambda f, *x: f(*x, dim=1), [0, 1], True),
+    ("attention", ones((3, 5, 8), (3, 4, 8), (3, 4, 2), (5, 4)), lambda f, *x: f(*x, **HOW), [0, 1, 2, 3], True),
+    ("attention_grad", ones(*[(3, 5, 8)] * 4), lambda f, *x: f(*x, None, **HOW), [0, 1, 2, 3], True),
+    ("lstm_cell", ones((3, 20), (3, 20), (3, 5)), lambda f, *x: f(*x), [0, 1, 2], False),
+    ("lstm_cell_grad", ones((3, 5), (3, 5), (3, 20), (3, 5)), lambda f, *x: f(*x), [0, 1, 2, 3], False),
+    ("gru_cell", ones((3, 15), (3, 15), (3, 5)), lambda f, *x: f(*x), [0, 1, 2], False),
+    ("gru_cell_grad", ones((3, 5), (3, 15), (3, 5), (3, 5)), lambda f, *x: f(*x), [0, 1, 2, 3], False),
+    ("batch_norm", ones((3, 4), (4,), (4,), (4,)), lambda f, *x: f(*x), [1, 2, 3], False),
+    ("layer_norm", ones((3, 4), (4,), (4,)), lambda f, *x: f(*x, eps=0.1), [1, 2], False),
+    ("layer_norm_grad", ones((3, 4), (3, 4), (4,), (3,), (3,)), lambda f, *x: f(*x), [0, 1, 2, 3, 4], False),
+    ("sum_pool", ones((1, 2, 11, 9)), lambda f, x: f(x, spans=SPANS), [0], False),
+    ("max_pool_grad", [*ones((1, 1, 4)), INDEX[None, None]], lambda f, x, at: f(x, indices=at, image=(5,)), [1], True),
+    ("label_total", [*ones((4, 2)), INDEX], lambda f, x, at: f(x, labels=(at,), divisor=1), [0, 1], False),
+    ("scatter", [*ones((5, 3), (4, 3)), INDEX], lambda f, x, new, at: f(x, (at,), new, True), [1, 2], False),
+    ("spmm", [*ones((3, 3), (4,)), INDEX], lambda f, x, v, at: f(x, v, cupy.asarray([0, 4]), at), [1, 2], False),
+    ("sampled_product", [*ones((2, 3), (2, 3)), INDEX, INDEX], lambda f, *x: f(*x), [0, 1, 2, 3], False),
+    ("step_all", ones(*[(3, 4)] * 3), lambda f, *x: f([list(x)], step=optim.sgd_step, **SGD), [0, 1, 2], True),
+]
+
+
+@pytest.mark.parametrize(("name", "arrays", "call", "spoil", "typed"), CALLS, ids=[each[0] for each in CALLS])
+def test_kernels_do_not_trust_their_caller(name, arrays, call, spoil, typed):
+    def kernel(*args, **options):
+        results = (each(GPU._for_new_tensors(), *args, **options) for each in GPU._tuned[name])
+        return next(result for result in results if result is not NotImplemented)
+
+    GPU._for_new_tensors()
+    good = [cupy.asarray(x) for x in arrays]
+    call(kernel, *good)
+    for at in spoil:
+        for bad in (*map(cupy.asarray, spoilt_versions(arrays[at], typed)), arrays[at]):
+            with pytest.raises(RuntimeError, match=r"must be .* but is|not on cuda:0|arrays on a GPU"):
+                call(kernel, *good[:at], bad, *good[at + 1 :])
+
+
+def test_a_map_refuses_an_output_that_would_be_broadcast():
+    with pytest.raises(RuntimeError, match=r"\(3, 4\) do not fit a result of \(1, 4\)"):
+        _cupy.layout.COPY(cupy.empty((1, 4)), cupy.empty((3, 4)))

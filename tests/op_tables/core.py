@@ -22,9 +22,12 @@ from op_table import (
     F,
     assigned,
     binary,
+    each,
     named,
     unary,
 )
+
+OVERFLOWING = (1e30, -1e30, 1e-30)  # whether a product of these overflows depends on the order of its factors
 
 CASES = [
     *(unary(name) for name in ["exp", "expm1", "sin", "cos", "sinh", "cosh", "tanh", "sigmoid", "atan", "asinh"]),
@@ -39,11 +42,11 @@ CASES = [
     unary("relu", REAL, forms=False),
     unary("frac", FLOATS),
     unary("nan_to_num", FLOATS),
-    Case("bitwise_not", named("bitwise_not"), ONE, (*INTEGERS, "bool"), forms=True),
-    Case("round decimals", lambda T, x: (x.round(decimals=1), (x * 100).round(decimals=-1)), ONE, FLOATS[:2]),
-    Case("leaky_relu", lambda T, x: F(T).leaky_relu(x, 0.2), ONE, edges=[[SPECIAL]]),
-    Case("real and imag", lambda T, x: (x.real, x.imag), ONE, INEXACT[-2:]),
-    Case("complex", named("complex"), TWO, FLOATS[:2], edges=[[SPECIAL[:, None], SPECIAL]]),
+    each("bitwise_not", named("bitwise_not"), ONE, (*INTEGERS, "bool"), forms=True),
+    each("round decimals", lambda T, x: (x.round(decimals=1), (x * 100).round(decimals=-1)), ONE, FLOATS[:2]),
+    each("leaky_relu", lambda T, x: F(T).leaky_relu(x, 0.2), ONE, edges=[[SPECIAL]]),
+    each("real and imag", lambda T, x: (x.real, x.imag), ONE, INEXACT[-2:]),
+    each("complex", named("complex"), TWO, FLOATS[:2], edges=[[SPECIAL[:, None], SPECIAL]]),
     *(binary(name, EVERY) for name in ["add", "mul"]),
     binary("sub", NUMBERS),
     binary("div", EVERY, domain=(1, 4)),
@@ -52,17 +55,34 @@ CASES = [
     *(binary(name, (*REAL, "bool"), forms=False) for name in ["maximum", "minimum", "lt", "le", "gt", "ge"]),
     *(binary(name, EVERY, forms=False) for name in ["eq", "ne", "logical_and", "logical_or", "logical_xor"]),
     *(binary(name, FLOATS, forms=False) for name in ["atan2", "hypot", "logaddexp", "isclose"]),
-    *(Case(f"bitwise_{name}", named(f"bitwise_{name}"), TWO, (*INTEGERS, "bool")) for name in ["and", "or", "xor"]),
-    Case("shifts", lambda T, a, b: (a << b, a >> b, 1 << b), TWO, INTEGERS, (0, 4)),
+    *(each(f"bitwise_{name}", named(f"bitwise_{name}"), TWO, (*INTEGERS, "bool")) for name in ["and", "or", "xor"]),
+    each("shifts", lambda T, a, b: (a << b, a >> b, 1 << b), TWO, INTEGERS, (0, 4)),
+    binary("copysign", FLOATS, forms=False, cancels_from=2),
+    binary("fmax", FLOATS, forms=False),
+    binary("xlogy", FLOATS, forms=False, domain=(1.5, 4)),
+    *(binary(name, FLOATS[:2], forms=False) for name in ["nextafter", "ldexp"]),
+    *(each(name, named(name), TWO, INTEGERS, (-9, 9)) for name in ["gcd", "lcm"]),
+    *(unary(name, FLOATS, forms=False) for name in ["erf", "erfc", "deg2rad", "signbit", "angle"]),
+    *(unary(name, FLOATS, domain=(0.1, 0.9)) for name in ["erfinv", "logit"]),
+    # PyTorch's trigamma, which their derivatives need, has only nine digits in float64, and is noise at its poles.
+    unary("lgamma", ("float32", "float16"), domain=(0.1, 0.9)),
+    unary("digamma", ("float32", "float16"), domain=(0.1, 0.9), undefined_at=(-1, -100, -1e30)),
+    unary("sinc", FLOATS[:2], cancels_from=0),
+    each("logit with eps", lambda T, x: x.logit(0.25), ONE, FLOATS[:2], (0, 1), edges=[[SPECIAL]]),
+    each("pow of numbers", lambda T, x: [x**n for n in (3, -0.5, -1, -2, 1.5)], ONE, INEXACT, (1, 4), [[SPECIAL]]),
+    *(
+        each(f"div {mode}", lambda T, a, b, mode=mode: a.div(b, rounding_mode=mode), TWO, FLOATS[:2], (1, 9))
+        for mode in ("floor", "trunc")
+    ),
     Case("maximum with ties", lambda T, x: (x.maximum(x.flip(1)), x.minimum(x.flip(1))), [[TIES]]),
-    Case("add with alpha", lambda T, a, b: (a.add(b, alpha=3), a.sub(b, alpha=2)), TWO, NUMBERS),
-    Case("numbers", lambda T, x: (x + 2, 2 - x, x * 1.5, 3 / x, x / 2, x**2, 2**x, x**0, x**0.5), ONE, NUMBERS, (1, 4)),
-    Case("comparing numbers", lambda T, x: (x == 1, x != 1.0, x < 0.5, x >= True, x > 1), ONE, (*REAL, "bool")),
-    Case(
+    each("add with alpha", lambda T, a, b: (a.add(b, alpha=3), a.sub(b, alpha=2)), TWO, NUMBERS),
+    each("numbers", lambda T, x: (x + 2, 2 - x, x * 1.5, 3 / x, x / 2, x**2, 2**x, x**0, x**0.5), ONE, NUMBERS, (1, 4)),
+    each("comparing numbers", lambda T, x: (x == 1, x != 1.0, x < 0.5, x >= True, x > 1), ONE, (*REAL, "bool")),
+    each(
         "pow at zero", lambda T, a, b: (a ** b.detach(), a**0, a**1, a**2), [[A([0.0, 0.0, 2.0]), A([2.0, 3.0, 0.0])]]
     ),
-    Case("pow of integers", lambda T, a, b: a**b, [[A([[1], [-1], [2], [-3]]), A([-3, -2, 0, 3])]]),
-    Case(
+    each("pow of integers", lambda T, a, b: a**b, [[A([[1], [-1], [2], [-3]]), A([-3, -2, 0, 3])]]),
+    each(
         "floor_divide",
         lambda T, a, b: (
             a.detach() // b.detach(),
@@ -74,11 +94,18 @@ CASES = [
         (*FLOATS, "int64", "int8"),
         errors=[[A([1]), A([0])]],
     ),
-    Case(
+    each(
         "clamp", lambda T, x: (x.clamp(0, 1), x.clamp(min=0.5), x.clamp(2, 1)), [*ONE, [TIES]], REAL, edges=[[SPECIAL]]
     ),
-    Case("clamp to tensors", lambda T, x, a, b: x.clamp(a - 1, b + 5), [[(3, 4), (4,), (3, 1)]]),
-    Case("addcmul", lambda T, *xs: T.addcmul(*xs, value=2), [[(3, 4), (4,), (3, 1)]], NUMBERS),
+    each("clamp to tensors", lambda T, x, a, b: x.clamp(a - 1, b + 5), [[(3, 4), (4,), (3, 1)]]),
+    each(
+        "addcmul",
+        lambda T, *xs: T.addcmul(*xs, value=2),
+        [[(3, 4), (4,), (3, 1)]],
+        NUMBERS,
+        cancels_from=0,
+        undefined_at=OVERFLOWING,
+    ),
     Case(
         "addcmul of other dtypes",
         lambda T, x, a, b: (x.addcmul(a, b, value=2), a.long().addcmul(a, b, value=2.5)),
@@ -94,8 +121,21 @@ CASES = [
         FLOATS[:1],
         (1, 3),
     ),
-    Case("addcdiv", lambda T, *xs: T.addcdiv(*xs, value=0.5), [[(3, 4), (4,), (3, 1)]], INEXACT, (1, 3)),
-    Case("lerp", lambda T, a, b, w: (a.lerp(b, w), a.lerp(b, 0.2), a.lerp(b, 0.9)), [[(3, 4), (4,), (3, 1)]]),
+    each(
+        "addcdiv",
+        lambda T, *xs: T.addcdiv(*xs, value=0.5),
+        [[(3, 4), (4,), (3, 1)]],
+        INEXACT,
+        (1, 3),
+        cancels_from=0,
+        undefined_at=OVERFLOWING,
+    ),
+    each(
+        "lerp",
+        lambda T, a, b, w: (a.lerp(b, w), a.lerp(b, 0.2), a.lerp(b, 0.9)),
+        [[(3, 4), (4,), (3, 1)]],
+        cancels_from=0,
+    ),
     Case(
         "where",
         lambda T, c, a, b: (T.where(c, a, b), T.where(c, a, 1), a.where(c, b), T.where(c)),

@@ -1,27 +1,34 @@
 """Cases for scans, scatters, statistics, stacking and special functions."""
 
-from op_table import MASK, TIES, TWO, A, Case, named
+from math import inf, nan
+
+from op_table import MASK, TIES, TWO, A, Case, each, named
 
 SINGLE = ("float32", "float64")
 ROWS, PLACES = A([2, 0, 2]), A([[0, 2, 1, 0], [1, 2, 0, 0]])
+BESSELS = ["bessel_j", "bessel_y", "modified_bessel_i", "modified_bessel_k", "scaled_modified_bessel_k"]
+POLYNOMIALS = [f"{shifted}chebyshev_polynomial_{kind}" for kind in "tuvw" for shifted in ("", "shifted_")]
+POLYNOMIALS += ["hermite_polynomial_h", "hermite_polynomial_he", "laguerre_polynomial_l", "legendre_polynomial_p"]
 
 
 def of(name, call, *shapes, **rest):
     return Case(name, call, [list(shapes or [(3, 4)])], SINGLE, **rest)
 
 
-def special(name, *arguments, domain=(-2, 2)):
-    return of(name, lambda T, x: getattr(T.special, name)(*arguments, x), domain=domain)
+def special(name, *arguments, **rest):
+    return of(name, lambda T, x: getattr(T.special, name)(*arguments, x), elementwise=True, **rest)
 
 
-def values_of(name, *after, domain=(0.2, 3)):
+def values_of(name, *after, domain=(0.2, 3), **rest):
     """PyTorch has no gradient for these."""
-    return of(name, lambda T, x: getattr(T.special, name)(x.detach(), *after), domain=domain)
+    return of(name, lambda T, x: getattr(T.special, name)(x.detach(), *after), domain=domain, elementwise=True, **rest)
 
 
 CASES = [
-    *(Case(name, named(name), TWO, SINGLE, domain=(0.2, 3)) for name in "fmin float_power logaddexp2 rsub".split()),
-    *(of(name, named(name)) for name in "exp2 rad2deg fix flipud fliplr rot90 msort diag diag_embed i0".split()),
+    *(each(name, named(name), TWO, SINGLE, domain=(0.2, 3)) for name in "fmin float_power rsub".split()),
+    each("logaddexp2", named("logaddexp2"), TWO, SINGLE, domain=(0.2, 3), cancels_from=0),
+    *(of(name, named(name), elementwise=True) for name in "exp2 rad2deg fix i0".split()),
+    *(of(name, named(name)) for name in "flipud fliplr rot90 msort diag diag_embed".split()),
     *(of(name, named(name)) for name in "nansum nanmean median nanmedian trapz var_mean std_mean".split()),
     *(of(name, named(name)) for name in "atleast_3d diagflat argwhere isreal".split()),
     *(of(name, lambda T, x, n=name: getattr(T, n)(x, 1)) for name in "cumprod cummax cummin logcumsumexp".split()),
@@ -64,15 +71,22 @@ CASES = [
         (3,),
         (3,),
         domain=(0.2, 3),
+        elementwise=True,
+        undefined_at=(1e-30, 100),  # PyTorch's series lose digits there
     ),
     of("mvlgamma", lambda T, x: x.detach().mvlgamma(3), domain=(1.5, 4)),
-    of("xlog1py", lambda T, x, y: T.special.xlog1py(x, y), (3, 4), (4,), domain=(0.2, 3)),
-    *map(special, "erfcx i0e i1 i1e log_ndtr".split()),
+    of("xlog1py", lambda T, x, y: T.special.xlog1py(x, y), (3, 4), (4,), domain=(0.2, 3), elementwise=True),
+    *(special(name, cancels_from=1) for name in "erfcx i0e i1 i1e".split()),
+    special("log_ndtr", undefined_at=(-100, -1e30, -inf)),  # PyTorch's gradient divides two tails that underflow
+    special("ndtr", cancels_from=0),
     special("entr", domain=(0.1, 2)),
     special("ndtri", domain=(0.1, 0.9)),
-    special("polygamma", 2, domain=(0.5, 3)),
+    special("polygamma", 2, domain=(0.5, 3), undefined_at=(inf,)),
+    values_of("spherical_bessel_j0"),
     values_of("zeta", 2.0, domain=(1.5, 4)),
-    *map(values_of, "modified_bessel_i1 modified_bessel_k0 scaled_modified_bessel_k1 spherical_bessel_j0".split()),
-    *(values_of(f"{shifted}chebyshev_polynomial_{kind}", 3) for kind in "tuvw" for shifted in ("", "shifted_")),
-    *(values_of(name, 3) for name in "hermite_polynomial_h laguerre_polynomial_l legendre_polynomial_p".split()),
+    *(values_of(f"{name}{n}") for name in BESSELS for n in (0, 1) if (name, n) != ("bessel_j", 0)),
+    values_of("bessel_j0", undefined_at=(-3.5,)),  # PyTorch's is wrong in the tenth digit there
+    values_of("airy_ai", undefined_at=(-3.5, -1e30)),  # so is this one, and at -1e30 no digit of the phase is left
+    # At NaN, PyTorch returns a variable that it never set, and its recurrences subtract infinities.
+    *(values_of(name, 3, undefined_at=(nan, inf, -inf)) for name in POLYNOMIALS),
 ]

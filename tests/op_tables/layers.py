@@ -1,9 +1,13 @@
 """The functions of ``nn.functional`` beyond convolution, plain pooling, batch norm and cross-entropy."""
 
+from dataclasses import replace
 from math import inf
 
 import numpy as np
-from op_table import FLOATS, MASK, NANS, SPECIAL, TIES, A, Case, F
+import torch
+from op_table import FLOATS, MASK, NANS, SMALL, SPECIAL, TIES, A, Case, F, each
+
+import tensorlite
 
 FULL = FLOATS[:2]
 FINITE = SPECIAL[3:]
@@ -21,8 +25,9 @@ def row(name, samples, *args, dtypes=FULL, domain=(-2, 2), edges=(), errors=(), 
     return Case(title, call(name, *args, **options), samples, dtypes, domain, list(edges), list(errors))
 
 
-def activation(name, *args, edge=SPECIAL, **options):
-    return row(name, [[(3, 4)], [()], [(0, 2)], [KINKS]], *args, dtypes=FLOATS, edges=[[edge]], **options)
+def activation(name, *args, edge=SPECIAL, cancels_from=3, undefined_at=(), **options):
+    case = row(name, [[(3, 4)], [()], [(0, 2)], [KINKS]], *args, dtypes=FLOATS, edges=[[edge], [SMALL]], **options)
+    return replace(case, elementwise=True, cancels_from=cancels_from, undefined_at=undefined_at)
 
 
 def loss(name, samples, dtypes=FULL, domain=(-2, 2), edges=(), errors=(), tensors=(), **options):
@@ -34,6 +39,11 @@ def loss(name, samples, dtypes=FULL, domain=(-2, 2), edges=(), errors=(), tensor
         return [getattr(F(T), name)(*xs[:count], **given, reduction=each) for each in ("none", "mean", "sum")]
 
     return Case(" ".join([name, *options, *tensors]), run, samples, dtypes, domain, list(edges), list(errors))
+
+
+def unreduced(name, domain=(-2, 2), cancels_from=3, undefined_at=(), **options):
+    function, title = call(name, reduction="none", **options), f"{name} of each element"
+    return each(title, function, [[(3, 4), (3, 4)]], FULL, domain, cancels_from=cancels_from, undefined_at=undefined_at)
 
 
 def first_order(function):
@@ -96,17 +106,47 @@ def ctc(targets, *lengths, **options):
     return first_order(run)
 
 
+def attention(**options):
+    """PyTorch's fused kernel has no second derivative."""
+
+    def run(T, *xs):
+        with T.nn.attention.sdpa_kernel(T.nn.attention.SDPBackend.MATH):
+            return F(T).scaled_dot_product_attention(*xs, **options).contiguous()
+
+    return run
+
+
+def recurrent(kind, gates):
+    layers = {T: getattr(T.nn, kind)(3, 2) for T in (tensorlite, torch)}
+
+    def run(T, x, *weights):
+        layer = layers[T]
+        y, state = T.func.functional_call(layer, dict(zip(dict(layer.named_parameters()), weights)), (x,))
+        return y.contiguous(), state
+
+    return Case(kind, run, [[(4, 2, 3), (2 * gates, 3), (2 * gates, 2), (2 * gates,), (2 * gates,)]], FULL)
+
+
+def with_fixed_statistics(T, x, weight, bias, mean, variance):
+    with T.no_grad():
+        unrecorded = F(T).batch_norm(*(each.detach() for each in (x, mean, variance, weight, bias)))
+    return F(T).batch_norm(x, mean.detach(), variance.detach(), weight, bias), unrecorded
+
+
 IMAGES = [[(2, 3, 5, 4)], [(0, 2, 3, 3)]]
 PAIRS = [[(3, 4), (3, 4)], [(), ()]]
 
 CASES = [
     # Activations
-    *map(activation, ["relu6", "selu", "softsign", "tanhshrink", "logsigmoid", "silu", "mish", "hardshrink"]),
-    activation("gelu", edge=FINITE),
-    activation("gelu", approximate="tanh", edge=FINITE),
+    *map(activation, ["relu6", "selu", "softsign", "silu", "hardshrink"]),
+    activation("tanhshrink", cancels_from=0),
+    activation("logsigmoid", cancels_from=2),
+    activation("mish", cancels_from=2, undefined_at=(-100,)),  # in float32, PyTorch's gradient has the wrong sign there
+    activation("gelu", edge=FINITE, cancels_from=0),
+    activation("gelu", approximate="tanh", edge=FINITE, cancels_from=0),
     activation("hardswish"),
     once(row("hardsigmoid", [[(3, 4)], [KINKS]], dtypes=FLOATS[:1])),
-    row("hardsigmoid", [[(3, 4)]], False, dtypes=("float32", "float16"), edges=[[SPECIAL]]),
+    each("hardsigmoid False", call("hardsigmoid", False), [[(3, 4)]], ("float32", "float16"), edges=[[SPECIAL]]),
     activation("elu", 0.7),
     activation("celu", 1.5),
     activation("hardtanh", -0.5, 1.0),
@@ -114,6 +154,10 @@ CASES = [
     activation("softshrink", 0.5),
     activation("threshold", 0.5, -7.0),
     activation("rrelu", 0.1, 0.4),
+    *map(unreduced, ["mse_loss", "l1_loss", "huber_loss", "smooth_l1_loss"]),
+    unreduced("binary_cross_entropy_with_logits", (0, 1), cancels_from=0),
+    unreduced("kl_div", (0.1, 1), cancels_from=0),
+    each("prelu of one slope", lambda T, x: F(T).prelu(x, x.new_full((1,), 0.25)), [[(3, 4)]], FULL),
     Case("in place", in_place, [[(3, 4)]], FULL),
     row("prelu", [[(2, 3, 4), (3,)], [(4,), (1,)], [(), ()]], errors=[[(2, 3), (2,)]]),
     once(row("prelu", [[TIES, (4,)]])),
@@ -141,6 +185,13 @@ CASES = [
     ),
     row("instance_norm", [[(2, 3, 4)], [(1, 2, 2, 3)]], errors=[[(2, 3, 1)]]),
     Case("instance_norm running", with_running_statistics, [[(2, 3, 4), *[(3,)] * 4]], FULL, (0.5, 3)),
+    Case("batch_norm fixed", with_fixed_statistics, [[(2, 3, 4), *[(3,)] * 4]], FULL, (0.5, 3)),
+    # Sequences
+    row("embedding", [[A([[0, 2], [2, 3]]), (4, 3)], [A(1), (2, 3)]], dtypes=FLOATS),
+    *(once(row("embedding_bag", [[A([0, 2, 2, 3]), (4, 3), A([0, 1, 1])]], mode=mode)) for mode in ("mean", "max")),
+    Case("scaled_dot_product_attention", attention(), [[(2, 3, 4), (2, 5, 4), (2, 5, 2), (3, 5)]], FULL),
+    Case("scaled_dot_product_attention causal", attention(is_causal=True), [[(1, 2, 3, 4)] * 3], FULL),
+    *map(recurrent, ("RNN", "GRU", "LSTM"), (1, 3, 4)),
     # Transposed convolution
     *(
         row(f"conv_transpose{len(x) - 2}d", [[x, w, bias], [x[1:], w], [(0, *x[1:]), w]], **options)

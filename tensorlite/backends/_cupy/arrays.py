@@ -66,7 +66,9 @@ def _transfer(backend: Backend, x: Array, *, source: Backend, non_blocking: bool
     out, stream = cupy.ndarray(x.shape, x.dtype), cupy.cuda.get_current_stream()
     stream.wait_event(ready)
     out.data.copy_from_device_async(x.data, x.nbytes, stream)
-    cupy.cuda.get_current_stream(x.device.id).wait_event(stream.record())  # before its memory is used again
+    copied = stream.record()
+    with x.device:  # the default stream always stands for that of the current device
+        cupy.cuda.get_current_stream().wait_event(copied)  # before the source is written or its memory used again
     return out
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -14,8 +13,8 @@ from .._backend import Array, Backend
 from .._kernels import Window
 from .gpu import CUPY, FLOATS, HALVES, tuned
 from .layout import COPY, dense, new, per_channel
-from .libraries import CUDNN, LibraryError
-from .plans import Plan, Problem, candidates
+from .libraries import CUDNN, LibraryError, why_not_cudnn
+from .plans import Failures, Plan, Problem, candidates
 from .sweeps import Map
 
 _MOST_PLANS = 4096  # that a thread keeps
@@ -38,28 +37,52 @@ def _milliseconds(plan: Plan, arrays: list[Array]) -> float:
     return cupy.cuda.get_elapsed_time(start, end)
 
 
-def _chosen(problem: Problem, arrays: list[Array], timed: bool) -> Plan | str:
-    """A plan that has run once, or else why there is none. An engine may still refuse when it is run."""
+def _search(problem: Problem, arrays: list[Array], timed: bool, failures: Failures) -> Plan | None:
+    """The first or the fastest plan that runs, which has then written the result."""
     times: list[tuple[float, Plan]] = []
-    try:
-        for plan in itertools.islice(candidates(CUDNN.handle(), problem), _MOST_TIMED if timed else None):
-            try:
+    with failures.noted():
+        for plan in candidates(CUDNN.handle(), problem, failures):
+            with failures.noted():
                 _execute(plan, arrays)
                 if not timed:
                     return plan
                 times.append((_milliseconds(plan, arrays), plan))
-            except LibraryError as error:
-                reason = str(error)
+            if len(times) == _MOST_TIMED:
+                break
+    for _, plan in sorted(times, key=lambda pair: pair[0]):
+        with failures.noted():
+            _execute(plan, arrays)
+            return plan
+    return None
+
+
+def _run(problem: Problem, arrays: list[Array]) -> str | None:
+    """Write the result, or return why cuDNN cannot. A plan or a refusal is kept, but no failure that may pass."""
+    key, failures = (problem, timed := bool(cudnn.benchmark)), Failures()
+    try:
+        plans = CUDNN.handle().kept
     except LibraryError as error:
-        reason = str(error)
-    return min(times, key=lambda pair: pair[0])[1] if times else reason
+        return str(error)
+    if isinstance(known := plans.get(key), str):
+        return known
+    if known is not None:
+        with failures.noted():
+            _execute(known, arrays)
+            return None
+        del plans[key]
+    plan = _search(problem, arrays, timed, failures)
+    if plan is not None or not failures.may_pass:
+        if len(plans) >= _MOST_PLANS:
+            del plans[next(iter(plans))]
+        plans[key] = plan or failures.reason
+    return failures.reason if plan is None else None
 
 
 def _on_cudnn(backend: Backend, direction: str, operands: list[Any], window: Window) -> Array | str:
     """The result, or why there is none. ``operands`` are the image, filter and output, with a shape for the result."""
     written, dtype = _WRITTEN[direction], next(x.dtype for x in operands if type(x) is not tuple)
-    if CUDNN.problem or not cudnn.enabled or dtype not in FLOATS:
-        return CUDNN.problem or (f"cuDNN has no {dtype}" if cudnn.enabled else "backends.cudnn.enabled is off")
+    if (reason := why_not_cudnn(backend.device)) or dtype not in FLOATS:
+        return reason or f"cuDNN has no {dtype}"
     if window.before != window.after:  # few engines pad unevenly
         x, none = operands[0], (0,) * len(window.size)
         shape = x if direction == "input" else x.shape
@@ -77,16 +100,7 @@ def _on_cudnn(backend: Backend, direction: str, operands: list[Any], window: Win
         flat + window.stride, flat + window.dilation, (0,) * len(flat) + window.before, bool(cudnn.allow_tf32),
         bool(cudnn.deterministic or cuda._deterministic), backend.conv_workspace,
     )  # fmt: skip
-    plans, key = CUDNN.handle().kept, (problem, timed := bool(cudnn.benchmark))
-    if is_new := key not in plans:
-        if len(plans) >= _MOST_PLANS:
-            del plans[next(iter(plans))]
-        plans[key] = _chosen(problem, arrays, timed)
-    if isinstance(plan := plans[key], str):
-        return plan
-    if timed or not is_new:
-        _execute(plan, arrays)
-    return arrays[written]
+    return _run(problem, arrays) or arrays[written]
 
 
 def _otherwise(backend: Backend, reason: str, whole: Callable[..., Array], *arrays: Array, **options: Any) -> Array:

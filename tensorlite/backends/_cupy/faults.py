@@ -21,8 +21,8 @@ _NOTE = """
 __device__ void note(Bits* fault, Long complaint, Long value) {
     if (!atomicCAS(fault, 0, Bits(complaint))) fault[1] = value;
 }"""
-_REQUIRE = Map("require", "fault", "holds", "Long complaint", "if (!holds) note(fault_at, complaint, 0);", _NOTE)
-_CHECK = Map("check_index", "safe counted fault", "index", "Long complaint, Long low, Long stop, Long ignored", """
+_REQUIRE = Map("require", "*fault", "holds", "Long complaint", "if (!holds) note(fault_at, complaint, 0);", _NOTE)
+_CHECK = Map("check_index", "safe counted *fault", "index", "Long complaint, Long low, Long stop, Long ignored", """
     bool counts = !has_counted || index != ignored, inside = low <= index && index < stop;
     if (counts && !inside) note(fault_at, complaint, index);
     safe = counts && inside ? index : 0;

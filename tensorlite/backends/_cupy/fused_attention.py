@@ -185,7 +185,7 @@ constexpr bool CAUSAL = {causal:d}, MASKED = {masked:d}, DROPS = {drops:d};
 
 def _is_suited(backend: Backend, q: Array, v: Array) -> bool:
     widths_fit = all(not x.shape[-1] % 8 and x.shape[-1] <= _WIDEST and x.size < 1 << 31 for x in (q, v))
-    return q.dtype in HALVES and q.ndim <= 4 and widths_fit and tensor_cores.are_present(backend.device.index)
+    return q.dtype in HALVES and q.ndim <= 4 and widths_fit and tensor_cores.are_present(backend.device)
 
 
 def _readable(x: Array) -> Array:

@@ -8,6 +8,7 @@ from typing import Any
 
 import array_api_compat.cupy
 import cupy
+import cupyx
 import numpy as np
 
 from ... import _dtypes
@@ -20,6 +21,13 @@ from . import CURRENT, pool, survey
 HALVES = tuple(_host.NATIVE_DTYPES[dtype] for dtype in _dtypes.HALF_PRECISION)
 FLOATS: tuple[np.dtype, ...] = (np.dtype(np.float32), np.dtype(np.float64), *HALVES)
 _SEVERAL = survey()[0] > 1
+
+
+class _CheckedLinalg:
+    """CuPy's ``linalg``, made to raise when cuSOLVER reports a breakdown. By default it returns what was left."""
+
+    def __getattr__(self, name: str) -> Any:
+        return cupyx.errstate(linalg="raise")(getattr(array_api_compat.cupy.linalg, name))
 
 
 class GpuBackend(Backend):
@@ -61,6 +69,9 @@ class GpuBackend(Backend):
     def _for_own_tensors(self, chosen: Backend) -> Backend:
         runner: Any = chosen if isinstance(chosen, GpuBackend) else self._unconfigured
         return runner.on(self.device.index)._for_new_tensors()
+
+    def _extension(self, name: str) -> Any:
+        return _CheckedLinalg() if name == "linalg" else super()._extension(name)
 
     @staticmethod
     def _address(array: Array) -> int:

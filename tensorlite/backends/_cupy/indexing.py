@@ -26,9 +26,9 @@ __device__ void add_at(Long* at, Long x) { atomicAdd((Bits*)at, Bits(x)); }
 """
 _OFFSETS = Map("offsets", "out", "earlier index", _PLACE, f"out = {_AT};")
 _GATHER = Map("gather", "out", "x earlier index", _PLACE, f"out = x_at[{_AT}];")
-_PUT = Map("put", "x", "values fault earlier index", _PLACE, f"if (!fault) x_at[{_AT}] = *values_at;")
+_PUT = Map("put", "*x", "values fault earlier index", _PLACE, f"if (!fault) x_at[{_AT}] = *values_at;")
 _ADD = Map(
-    "add_at", "x", "values fault earlier index", _PLACE, f"if (!fault) add_at(x_at + ({_AT}), values);", _HELPERS
+    "add_at", "*x", "values fault earlier index", _PLACE, f"if (!fault) add_at(x_at + ({_AT}), values);", _HELPERS
 )
 _ATOMIC = tuple(map(np.dtype, ("float32", "float64", "int32", "int64", "uint32", "uint64")))
 
@@ -67,12 +67,6 @@ def _scatter(backend: Backend, x: Array, index: Index, values: Array, accumulate
         _, first, where = _picked(x, tuple(inputs[1:]))
         (_ADD if accumulate else _PUT)(first, inputs[0], fault, *where)
     return x
-
-
-@CUPY.kernel("argsort")
-def _argsort(backend: Backend, x: Array, *, dim: int, descending: bool) -> Any:
-    """CuPy's is stable, and puts NaN last."""
-    return NotImplemented if descending or not x.size else x.argsort(dim)
 
 
 _COUNTS = "(!has_counted || counted)"

@@ -5,11 +5,14 @@ from __future__ import annotations
 import ctypes
 import functools
 import threading
+import warnings
 import weakref
 from ctypes import c_char_p, c_int, c_int64, c_size_t, c_void_p
 from typing import Any
 
-from . import INSTALL
+from ..._device import device
+from .. import cudnn
+from . import INSTALL, TURING, capability, index_of
 
 
 class LibraryError(RuntimeError):
@@ -18,6 +21,11 @@ class LibraryError(RuntimeError):
     def __init__(self, message: str, status: int = 0) -> None:
         super().__init__(message)
         self.status = status
+
+    @property
+    def is_refusal(self) -> bool:
+        """Whether cuDNN declined the request itself. Other failures, such as a lack of memory, may pass."""
+        return self.status // 1000 * 1000 in (CUDNN.STATUS_BAD_PARAM, CUDNN.STATUS_NOT_SUPPORTED)
 
 
 class Library:
@@ -73,15 +81,23 @@ class Library:
         """This thread's handle for the current device, set to the current stream."""
         import cupy
 
-        device, handles, suffix = cupy.cuda.runtime.getDevice(), vars(self._handles), "_v2" * (self.name == "cublas")
-        if device not in handles:
-            handles[device] = Handle(*(getattr(self, f"{self.name}{verb}{suffix}") for verb in ("Create", "Destroy")))
-            if self.name == "cublas":  # sums of half precision stay in float32
-                self.cublasSetMathMode(handles[device], self.MATH_DISALLOW_REDUCED_PRECISION_REDUCTION)
-        handle = handles[device]
+        index, handles, suffix = cupy.cuda.runtime.getDevice(), vars(self._handles), "_v2" * (self.name == "cublas")
+        if index not in handles:
+            try:
+                handles[index] = self._new_handle(suffix)
+            except LibraryError:  # a handle needs device memory of its own, and the pool may be keeping it all
+                cupy.get_default_memory_pool().free_all_blocks()
+                handles[index] = self._new_handle(suffix)
+        handle = handles[index]
         if handle.stream != (stream := cupy.cuda.get_current_stream().ptr):
             getattr(self, f"{self.name}SetStream{suffix}")(handle, stream)
             handle.stream = stream
+        return handle
+
+    def _new_handle(self, suffix: str) -> Handle:
+        handle = Handle(*(getattr(self, f"{self.name}{verb}{suffix}") for verb in ("Create", "Destroy")))
+        if self.name == "cublas":  # sums of half precision stay in float32
+            self.cublasSetMathMode(handle, self.MATH_DISALLOW_REDUCED_PRECISION_REDUCTION)
         return handle
 
 
@@ -155,6 +171,18 @@ CUDNN = Library(
         "cudnnGetLastErrorString": [None, _P, c_size_t],
     },
 )  # fmt: skip
+
+
+def why_not_cudnn(place: device) -> str | None:
+    """Why cuDNN is not to be used on a GPU."""
+    if CUDNN.problem or not cudnn.enabled:
+        return CUDNN.problem or "backends.cudnn.enabled is off"
+    if (found := capability(index := index_of(place))) >= TURING or CUDNN.cudnnGetVersion() < 91100:
+        return None
+    reason = f"GPU {index} has compute capability {found[0]}.{found[1]}, and cuDNN 9.11 or later needs 7.5"
+    warnings.warn(f"{reason}. Convolution and softmax run without it.", stacklevel=1)
+    return reason
+
 
 _MATRICES = [_P, c_int, c_int, c_int64]  # where, of which type, and the strides of columns and of whole matrices
 CUBLAS = Library(

@@ -7,6 +7,7 @@ import ctypes
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from ..._device import OutOfMemoryError
 from ..._shapes import Shape, channels_last_order, dense_strides
 from .libraries import CUDNN, Handle, LibraryError
 
@@ -88,6 +89,22 @@ class Plan(NamedTuple):
         CUDNN.cudnnBackendExecute(handle, self.descriptor, pack)
 
 
+class Failures:
+    """What has gone wrong in the search for a plan."""
+
+    reason = "no engine offers what backends.cudnn's flags ask for"
+    may_pass = False  # whether the same search could succeed later
+
+    @contextlib.contextmanager
+    def noted(self) -> Iterator[None]:
+        """Go on after a block that fails. A failure that may pass explains more than a later refusal does."""
+        try:
+            yield
+        except (LibraryError, OutOfMemoryError) as error:
+            if not self.may_pass:
+                self.reason, self.may_pass = str(error), not (isinstance(error, LibraryError) and error.is_refusal)
+
+
 def _graph(handle: Handle, problem: Problem) -> Descriptor:
     order = channels_last_order(len(problem.shapes[0])) if problem.channels_last else None
     kind, prefix, names = _OPERATIONS[problem.direction]
@@ -121,31 +138,39 @@ def _refused_notes(problem: Problem) -> set[int]:
     return notes
 
 
-def candidates(handle: Handle, problem: Problem) -> Iterator[Plan]:
+def _configs(graph: Descriptor, mode: int) -> Sequence[Descriptor]:
+    heuristic = Descriptor("ENGINEHEUR", OPERATION_GRAPH=_part(graph), MODE=("HEUR_MODE", mode))
+    configs = heuristic.get("RESULTS", "BACKEND_DESCRIPTOR", [Descriptor("ENGINECFG") for _ in range(_MOST_CONFIGS)])
+    for config in configs:
+        config.kept["heuristic"] = heuristic
+    return configs
+
+
+def _plan(handle: Handle, config: Descriptor, problem: Problem) -> Plan | None:
+    """None if the flags rule the engine out."""
+    (engine,) = config.get("ENGINE", "BACKEND_DESCRIPTOR", [Descriptor("ENGINE")])
+    if not _refused_notes(problem).isdisjoint(engine.get("NUMERICAL_NOTE", "NUMERICAL_NOTE", [0] * 32)):
+        return None
+    plan = Descriptor("EXECUTION_PLAN", ENGINE_CONFIG=_part(config), HANDLE=("HANDLE", handle))
+    if (size := plan.get("WORKSPACE_SIZE", "INT64", [0])[0]) > problem.workspace:
+        reason = f"an engine needs {size} bytes, but conv_workspace is {problem.workspace}"
+        raise LibraryError(reason, CUDNN.STATUS_NOT_SUPPORTED)
+    return Plan(plan, size)
+
+
+def candidates(handle: Handle, problem: Problem, failures: Failures | None = None) -> Iterator[Plan]:
     """The plans that the flags and the workspace allow, best first. If there is none, raises with the reason."""
-    graph, refused, found = _graph(handle, problem), _refused_notes(problem), False
-    reason = "no engine offers what backends.cudnn's flags ask for"
+    graph, failures, found = _graph(handle, problem), failures or Failures(), False
     for mode in (CUDNN.HEUR_MODE_A, CUDNN.HEUR_MODE_FALLBACK):
         configs: Sequence[Descriptor] = ()
-        with contextlib.suppress(LibraryError):
-            heuristic = Descriptor("ENGINEHEUR", OPERATION_GRAPH=_part(graph), MODE=("HEUR_MODE", mode))
-            configs = heuristic.get(
-                "RESULTS", "BACKEND_DESCRIPTOR", [Descriptor("ENGINECFG") for _ in range(_MOST_CONFIGS)]
-            )
+        with failures.noted():
+            configs = _configs(graph, mode)
         for config in configs:
-            config.kept["heuristic"] = heuristic
-            (engine,) = config.get("ENGINE", "BACKEND_DESCRIPTOR", [Descriptor("ENGINE")])
-            if not refused.isdisjoint(engine.get("NUMERICAL_NOTE", "NUMERICAL_NOTE", [0] * 32)):
-                continue
-            try:
-                plan = Descriptor("EXECUTION_PLAN", ENGINE_CONFIG=_part(config), HANDLE=("HANDLE", handle))
-            except LibraryError as error:
-                reason = str(error)
-                continue
-            if (size := plan.get("WORKSPACE_SIZE", "INT64", [0])[0]) > problem.workspace:
-                reason = f"an engine needs {size} bytes, but conv_workspace is {problem.workspace}"
-                continue
-            found = True
-            yield Plan(plan, size)
+            plan = None
+            with failures.noted():
+                plan = _plan(handle, config, problem)
+            if plan is not None:
+                found = True
+                yield plan
     if not found:
-        raise LibraryError(reason, CUDNN.STATUS_NOT_SUPPORTED)
+        raise LibraryError(failures.reason, CUDNN.STATUS_NOT_SUPPORTED)

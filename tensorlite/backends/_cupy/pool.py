@@ -31,9 +31,9 @@ def allocate(size: int) -> Any:
     return memory
 
 
-def hold(memory: Any, stream: Any) -> None:
-    """Keep memory out of the pool until a stream has done what is queued on it now."""
-    with memory.device:
+def hold(memory: Any, stream: Any, index: int) -> None:
+    """Keep memory out of the pool until a stream, of the GPU ``index``, has done what is queued on it now."""
+    with cupy.cuda.Device(index):
         _held[stream.record()] = memory
 
 

@@ -35,7 +35,7 @@ _MAX = Map("max_pool", "out index", _INPUTS, _NUMBERS, """
         best = value, found = (Long(k) * y_size + j) * x_size + i;
     out = best, index = found;
 """, _OVER_WINDOW)  # fmt: skip
-_SPREAD = Map("max_pool_grad", "image", "grad index", "Long stride", "atomicAdd(image_at + index * stride, grad);")
+_SPREAD = Map("max_pool_grad", "*image", "grad index", "Long stride", "atomicAdd(image_at + index * stride, grad);")
 _WHOLE = Spans((0,), (1,))
 
 

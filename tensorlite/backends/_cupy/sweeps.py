@@ -10,6 +10,7 @@ Unless the body reaches other elements through such a pointer, a thread takes a 
 from __future__ import annotations
 
 import functools
+import math
 import re
 from typing import Any
 
@@ -20,7 +21,7 @@ from ..._shapes import Shape, dense_strides
 from .._backend import Array
 from .gpu import FLOATS
 from .launch import C_TYPES, THREADS, Kernel, blocks
-from .walks import WALK, Layout, Space, Walk
+from .walks import WALK, Counter, Layout, Space, Walk
 
 _BUSY = 1 << 18  # threads that fill a large GPU
 _PACKS = """
@@ -49,13 +50,17 @@ template <class Whole> __device__ void store(void* to, const Whole& pack) {
 
 
 class _Sweep:
-    """``outputs`` and ``inputs`` list names. ``numbers`` lists pairs such as ``A eps``, with commas between."""
+    """``outputs`` and ``inputs`` list names. ``numbers`` lists pairs such as ``A eps``, with commas between.
+
+    A star before an output says that the body uses only its pointer, so that it need not have the whole shape.
+    """
 
     template: str
 
     def __init__(self, name: str, outputs: str, inputs: str, numbers: str, body: str, helpers: str = "") -> None:
         self.name, self.body, self.helpers = name, body, helpers
-        self.outputs, self.operands = outputs.split(), [*outputs.split(), *inputs.split()]
+        self.outputs, self.shared = outputs.replace("*", "").split(), re.findall(r"\*(\w+)", outputs)
+        self.operands = [*self.outputs, *inputs.split()]
         self.numbers = [each.split() for each in numbers.split(",") if each]
         self.packs = not re.search(r"_at(\[| \+)", body + helpers)
 
@@ -67,8 +72,10 @@ class _Sweep:
             if type(x) is cupy.ndarray:
                 layouts.append((x.shape, x.strides, x.dtype, not x.data.ptr & 15))
                 given.append(x)
-            else:
+            elif x is None or type(x) is Counter:
                 layouts.append(x)
+            else:
+                raise RuntimeError(f"{self.name}: needs arrays on a GPU, got {type(x).__name__}")
         given += args[len(layouts) :]
         return tuple(layouts), given
 
@@ -146,6 +153,10 @@ KERNEL NAME(Elements inner, PARAMETERS) {
     def _plan(self, layouts: tuple[Layout | None, ...]) -> Any:
         if 0 in (space := Space(layouts)).shape:
             return None
+        for name, layout in zip(self.outputs, layouts):
+            # Threads would race for the elements of an output that is broadcast, unless the body means to share it.
+            if layout and math.prod(layout[0]) != math.prod(space.shape) and name not in self.shared:
+                raise RuntimeError(f"{self.name}: operands of shape {space.shape} do not fit a result of {layout[0]}")
         walk = space.walk(space.order, self.packs)
         turns = 4 if walk.width == 1 else 2  # so that several loads are under way at once
         kernel = self._kernel(space, walk, RANK=len(walk.runs), MOVING=walk.moving, TURNS=turns)

@@ -6,9 +6,8 @@ every 8 columns in float sums, and of every 16, twice over, in an operand.
 
 from __future__ import annotations
 
-import functools
-
-import cupy
+from ..._device import device
+from . import capability, index_of
 
 # It needs T, and KIND as PTX's name for T.
 TILES = r"""
@@ -73,6 +72,5 @@ __device__ void add_product(Sums<WIDTH>& sums, const Sums<ROWS>& a, const Tile<R
 KINDS = {"float16": "f16", "bfloat16": "bf16"}
 
 
-@functools.cache
-def are_present(index: int) -> bool:
-    return int(cupy.cuda.Device(index).compute_capability) >= 80
+def are_present(place: device) -> bool:
+    return capability(index_of(place)) >= (8, 0)

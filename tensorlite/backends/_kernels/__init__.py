@@ -1,25 +1,9 @@
 """The named kernels, each with a portable definition in array API calls alone."""
 
+from .activations import relu, relu_grad, sigmoid, sigmoid_grad, tanh, tanh_grad
 from .checks import Complaint, checked_index, require
 from .conv import Window, conv, conv_input_grad, conv_weight_grad
-from .elementwise import (
-    add,
-    divide,
-    floor_divide,
-    multiply,
-    relu,
-    relu_grad,
-    remainder,
-    rsqrt,
-    sigmoid,
-    sigmoid_grad,
-    sign,
-    standard,
-    subtract,
-    tanh,
-    tanh_grad,
-    where,
-)
+from .elementwise import add, divide, make_complex, multiply, rsqrt, subtract, where
 from .fourier import fft
 from .indexing import gather, index_bounds, replace_strided, scatter
 from .losses import label_spread, label_total
@@ -32,7 +16,6 @@ from .memory import (
     empty,
     from_host,
     full,
-    make_complex,
     scalar,
     to_host,
     transfer,

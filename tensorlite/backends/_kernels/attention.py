@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from .._backend import Array, Backend, kernel
-from . import norm, random
+from . import norm, random, twisted
 from .products import matmul
 
 _MOST_SCORES = 1 << 22  # held at once
@@ -22,6 +22,7 @@ class Scoring(NamedTuple):
     causal: bool  # query i sees keys 0 to i
     p: float = 0.0  # of dropout on the weights
     key: random.Key = (0, 0)
+    kept: Array = None  # a mask of bits, in row-major order, which takes the place of the key
 
 
 def _blocks(backend: Backend, q: Array, k: Array, mask: Array, how: Scoring) -> Iterator[tuple[slice, slice, Array]]:
@@ -41,6 +42,8 @@ def _blocks(backend: Backend, q: Array, k: Array, mask: Array, how: Scoring) -> 
 
 
 def _dropped(backend: Backend, x: Array, how: Scoring) -> Array:
+    if how.kept is not None:
+        return twisted.times_bits(backend, x, bits=how.kept, scale=1 / (1 - how.p))
     return random.dropout(backend, x, p=how.p, key=how.key) if how.p else x
 
 

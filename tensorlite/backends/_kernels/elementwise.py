@@ -1,79 +1,23 @@
-"""The elementwise maps that are worth tuning. Ops take the others straight from the namespace."""
+"""The formulas of arithmetic and the elementary functions."""
 
 from __future__ import annotations
 
-from typing import Any
+import builtins
+import math
 
-from .._backend import Array, Backend, Kernel, kernel
+from .._backend import Array, Backend, kernel
+from .._formulas import Formula, Requirement, Value, formula, requiring
+from .._formulas import scalar as s
 
-
-def conj(backend: Backend, x: Array) -> Array:
-    return backend.xp.conj(x) if backend._dtype_of[x.dtype].is_complex else x
-
-
-def _from_namespace(name: str, operands: int) -> Kernel:
-    def unary(backend: Backend, x: Array) -> Array:
-        return getattr(backend.xp, name)(x)
-
-    def binary(backend: Backend, a: Array, b: Array) -> Array:
-        return getattr(backend.xp, name)(a, b)
-
-    function: Any = unary if operands == 1 else binary
-    function.__name__ = name
-    return function
-
-
-_TUNABLE = {
-    name: kernel(_from_namespace(name, operands))
-    for operands, names in ((1, "abs exp log log1p negative reciprocal sqrt square"), (2, "maximum minimum pow"))
-    for name in names.split()
-}
-
-
-def standard(name: str, operands: int = 1) -> Kernel:
-    """An elementwise function of the standard, as a named kernel if it is common enough to tune."""
-    return _TUNABLE.get(name) or _from_namespace(name, operands)
-
-
-@kernel
-def rsqrt(backend: Backend, x: Array) -> Array:
-    return backend.xp.reciprocal(backend.xp.sqrt(x))
-
-
-@kernel
-def sign(backend: Backend, x: Array) -> Array:
-    """As in PyTorch, that of NaN is zero."""
-    return backend.xp.where(backend.xp.isnan(x), 0, backend.xp.sign(x))
-
-
-@kernel
-def add(backend: Backend, a: Array, b: Array) -> Array:
-    return a + b
-
-
-@kernel
-def subtract(backend: Backend, a: Array, b: Array) -> Array:
-    return a - b
-
-
-@kernel
-def multiply(backend: Backend, a: Array, b: Array) -> Array:
-    return a * b
-
-
-@kernel
-def divide(backend: Backend, a: Array, b: Array) -> Array:
-    return a / b
-
-
-@kernel
-def floor_divide(backend: Backend, a: Array, b: Array) -> Array:
-    return a // b
-
-
-@kernel
-def remainder(backend: Backend, a: Array, b: Array) -> Array:
-    return a % b
+# Each of these is one scalar operation.
+square, sqrt, reciprocal, conj = map(formula, (s.square, s.sqrt, s.reciprocal, s.conj))
+exp, exp2, expm1 = map(formula, (s.exp, s.exp2, s.expm1))
+log, log2, log10, log1p = map(formula, (s.log, s.log2, s.log10, s.log1p))
+sin, cos, tan, asin, acos, atan = map(formula, (s.sin, s.cos, s.tan, s.asin, s.acos, s.atan))
+sinh, cosh, asinh, acosh, atanh = map(formula, (s.sinh, s.cosh, s.asinh, s.acosh, s.atanh))
+floor, ceil, trunc, round = map(formula, (s.floor, s.ceil, s.trunc, s.round))
+maximum, minimum, copysign, nextafter = map(formula, (s.maximum, s.minimum, s.copysign, s.nextafter))
+atan2, hypot, logaddexp, gcd = map(formula, (s.atan2, s.hypot, s.logaddexp, s.gcd))
 
 
 @kernel
@@ -81,32 +25,145 @@ def where(backend: Backend, a: Array, b: Array, *, condition: Array) -> Array:
     return backend.xp.where(condition, a, b)
 
 
-@kernel
-def relu(backend: Backend, x: Array) -> Array:
-    return backend.xp.maximum(x, 0)
+@formula
+def add(a: Value, b: Value) -> Value:
+    return a + b
 
 
-@kernel
-def relu_grad(backend: Backend, grad: Array, y: Array) -> Array:
-    """``grad`` where the output ``y`` is positive or NaN, and zero elsewhere."""
-    return backend.xp.where(y <= 0.0, 0.0, grad)
+@formula
+def subtract(a: Value, b: Value) -> Value:
+    return a - b
 
 
-@kernel
-def sigmoid(backend: Backend, x: Array) -> Array:
-    return backend.xp.reciprocal(backend.xp.exp(-x) + 1.0)
+@formula
+def multiply(a: Value, b: Value) -> Value:
+    return a * b
 
 
-@kernel
-def sigmoid_grad(backend: Backend, grad: Array, y: Array) -> Array:
-    return grad * conj(backend, y * (1.0 - y))
+@formula
+def divide(a: Value, b: Value) -> Value:
+    return a / b
 
 
-@kernel
-def tanh(backend: Backend, x: Array) -> Array:
-    return backend.xp.tanh(x)
+def _divisor_is_not_zero(op: str) -> Requirement:
+    return Requirement(Formula(lambda a, b: b != 0), f"{op}: ZeroDivisionError: an integer divisor is zero", "ui")
 
 
-@kernel
-def tanh_grad(backend: Backend, grad: Array, y: Array) -> Array:
-    return grad * conj(backend, 1.0 - y * y)
+@requiring(_divisor_is_not_zero("floor_divide"))
+def floor_divide(a: Value, b: Value) -> Value:
+    return a // b
+
+
+@requiring(_divisor_is_not_zero("remainder"))
+def remainder(a: Value, b: Value) -> Value:
+    return a % b
+
+
+@requiring(_divisor_is_not_zero("fmod"))
+def fmod(a: Value, b: Value) -> Value:
+    if not a.is_integer:
+        return s.copysign(builtins.abs(a) % builtins.abs(b), a)
+    rest = a % b
+    return s.where((rest != 0) & ((a < 0) != (b < 0)), rest - b, rest)
+
+
+@requiring(_divisor_is_not_zero("div"))
+def trunc_divide(a: Value, b: Value) -> Value:
+    return (a - fmod.formula(a, b)) // b if a.is_integer else s.trunc(a / b)
+
+
+@formula
+def pow(a: Value, b: Value) -> Value:
+    """Of floats or complex numbers."""
+    return a**b
+
+
+@formula
+def integer_pow(a: Value, b: Value) -> Value:
+    """A negative power rounds to zero, unless the base is 1 or -1."""
+    is_negative = b < 0
+    return s.where(is_negative & (builtins.abs(a) != 1), 0, a ** s.where(is_negative, b % 2, b))
+
+
+@formula
+def cube(x: Value) -> Value:
+    return x * x * x
+
+
+@formula
+def inverse_square(x: Value) -> Value:
+    return s.reciprocal(x * x)
+
+
+@formula
+def rsqrt(x: Value) -> Value:
+    return s.reciprocal(s.sqrt(x))
+
+
+@formula
+def negative(x: Value) -> Value:
+    return -x
+
+
+@formula
+def abs(x: Value) -> Value:
+    return builtins.abs(x)
+
+
+@formula
+def sign(x: Value) -> Value:
+    """As in PyTorch, that of NaN is zero."""
+    return s.sign(x) if x.is_integer else s.where(s.isnan(x), 0, s.sign(x))
+
+
+@formula
+def clamp(x: Value, *, low: Value, high: Value) -> Value:
+    return s.minimum(s.maximum(x, low), high)
+
+
+@formula
+def clamp_grad(grad: Value, x: Value, *, low: Value, high: Value) -> Value:
+    return s.where((x >= low) & (x <= high), grad, 0.0)
+
+
+@formula
+def clamp_between(x: Value, low: Value, high: Value) -> Value:
+    return clamp.formula(x, low=low, high=high)
+
+
+@formula
+def deg2rad(x: Value) -> Value:
+    return x * (math.pi / 180)
+
+
+@formula
+def rad2deg(x: Value) -> Value:
+    return x * (180 / math.pi)
+
+
+@formula
+def logaddexp2(a: Value, b: Value) -> Value:
+    gap = s.where(a == b, 0.0, builtins.abs(a - b))  # equal infinities have no difference
+    return s.maximum(a, b) + s.log1p(s.exp2(-gap)) / math.log(2)
+
+
+@formula
+def ldexp(a: Value, b: Value) -> Value:
+    if a.is_complex:
+        return a * s.exp2(b)
+    # In three factors, each of which is in range whenever the result can be.
+    reach = s.exponent_limit(a) - 2
+    third = clamp.formula(s.trunc(b / 3), low=-reach, high=reach)
+    factor = s.exp2(third)
+    return a * s.exp2(b - 2 * third) * factor * factor
+
+
+@formula
+def lcm(a: Value, b: Value) -> Value:
+    divisor = s.gcd(a, b)
+    return builtins.abs(a // s.where(divisor == 0, 1, divisor) * b)
+
+
+@formula
+def make_complex(real: Value, imag: Value) -> Value:
+    return s.complex(real, imag)

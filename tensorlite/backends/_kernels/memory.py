@@ -42,7 +42,7 @@ def transfer(backend: Backend, x: Array, *, source: Backend, non_blocking: bool)
 @kernel
 def scalar(backend: Backend, value: _dtypes.Number, dtype: _dtypes.dtype) -> Array:
     """A number as a 0-d array. An integer that does not fit wraps round, as it would in the arithmetic."""
-    if dtype._category == 1:
+    if dtype._is_integer:
         values = _dtypes.integer_range(dtype)
         value = (int(value.real) - values.start) % (values.stop - values.start) + values.start
     elif dtype.is_complex:
@@ -127,14 +127,3 @@ def cast(backend: Backend, x: Array, dtype: _dtypes.dtype) -> Array:
 def convert(backend: Backend, x: Array, dtype: Any) -> Array:
     """A copy in another of the namespace's dtypes."""
     return backend.xp.astype(backend.xp.asarray(x), dtype)
-
-
-@kernel
-def make_complex(backend: Backend, real: Array, imag: Array) -> Array:
-    xp, dtype = backend.xp, backend._dtype_of[real.dtype].to_complex()
-    # Multiplying a non-finite part by 1j would put NaN in the other part.
-    turned = cast(backend, imag, dtype) * 1j
-    for special in (math.inf, -math.inf, math.nan):
-        found = xp.isnan(imag) if math.isnan(special) else imag == special
-        turned = xp.where(found, scalar(backend, complex(0, special), dtype), turned)
-    return cast(backend, real, dtype) + turned

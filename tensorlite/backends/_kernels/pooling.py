@@ -44,6 +44,8 @@ def _windows(backend: Backend, x: Array, spans: Spans, dim: int) -> tuple[Array,
 @kernel
 def sum_pool(backend: Backend, x: Array, *, spans: tuple[Spans, ...]) -> Array:
     """The sum of each window. A window may be empty."""
+    if 0 in x.shape:
+        return backend.xp.zeros((*x.shape[:2], *[len(along.starts) for along in spans]), dtype=x.dtype)
     for dim, along in enumerate(spans, 2):
         windows, _, real = _windows(backend, x, along, dim)
         x = reduction.sum(backend, backend.xp.where(real, windows, 0), dims=(dim + 1,))

@@ -42,3 +42,8 @@ def strided(buffer: Any, dtype: DType, shape: Shape, strides: Shape, offset: int
 def seed_numpy(seed: int) -> None:
     """Seed NumPy's global generator, which datasets draw from."""
     np.random.seed(divmod(seed, 1 << 32))
+
+
+def seed_numpy_mixed(*words: int) -> None:
+    """The same, from 32-bit words that are mixed first."""
+    np.random.seed(np.random.SeedSequence(words).generate_state(4))

@@ -16,7 +16,7 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from .._backend import Array, Backend, kernel
-from .elementwise import relu, relu_grad, sigmoid, sigmoid_grad, tanh, tanh_grad
+from .activations import relu, relu_grad, sigmoid, sigmoid_grad, tanh, tanh_grad
 from .products import matmul
 
 GATES = {"RNN_TANH": 1, "RNN_RELU": 1, "GRU": 3, "LSTM": 4}

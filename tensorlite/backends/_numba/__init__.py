@@ -1,7 +1,7 @@
 """The numba backend: SIMD kernels on every core.
 
 Each kernel here is a gate. It sends small arrays and other dtypes on to NumPy, and otherwise imports the module
-that holds the compiled version, and numba with it.
+that holds the compiled version, and numba with it. That runs only if the arguments meet its contract.
 """
 
 from __future__ import annotations
@@ -16,16 +16,18 @@ import numpy as np
 
 from ... import _dtypes
 from ..._shapes import Shape
+from .. import cuda
 from .._backend import PORTABLE, Array, Backend
-from .._kernels import Window, activations, attention, recurrent, resampling, sample_norm
-from .._numpy import KERNELS
-from . import buffers
+from .._kernels import Window, activations, attention, recurrent, rejection, resampling, sample_norm, special
+from .._numpy import KERNELS, SMALL
+from . import buffers, contracts
 from .threads import COMPILING
 
 NUMBA = Backend("numba", np, KERNELS)
 NUMBA.kernel("empty")(lambda backend, shape, dtype: buffers.empty(shape, dtype))
 NUMBA.kernel("zeros")(lambda backend, shape, dtype: buffers.zeros(shape, dtype))
 NUMBA._conv_engines.add("direct")
+NUMBA._release_idle_memory = buffers.release_idle  # type: ignore[method-assign]
 
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 _LEAST_ELEMENTS = 1 << 14
@@ -37,7 +39,7 @@ _LEAST_WINOGRAD = 1 << 24  # smaller convolutions gain little, and stay exact on
 def _compiled(module: str, name: str) -> Callable[..., Any]:
     with COMPILING:
         names = vars(importlib.import_module(f"{__name__}.{module}"))
-    return names.get("KERNELS", names)[name]
+    return contracts.guarded(module, name, names.get("KERNELS", names)[name])
 
 
 def _gate_by_size(module: str, *names: str) -> None:
@@ -57,10 +59,15 @@ def _with_gradients(*names: str) -> list[str]:
 
 
 _gate_by_size("copying", "assign")
-_ACTIVATIONS = "relu", "sigmoid", "tanh", "silu", "gelu", "gelu_tanh", "leaky_relu", "elu", "hardtanh", "hardswish"
-_gate_by_size("maps", *_with_gradients(*_ACTIVATIONS, "softplus"))
-_gate_by_size("maps", "abs", "negative", "sign", "square", "reciprocal", "sqrt", "rsqrt", "exp", "log", "log1p")
-_gate_by_size("dropout", "dropout")
+# The formulas that are compiled. A gradient has the shape of its result, so the first operand tells the size.
+_ACTIVATIONS = """relu sigmoid tanh silu gelu gelu_tanh leaky_relu elu softplus log_sigmoid mish hardtanh hardsigmoid
+    hardswish clamp"""
+_OF_ONE = "abs negative sign square cube inverse_square reciprocal sqrt rsqrt exp expm1 log log1p"
+SAME_SHAPE_MAPS = (*_with_gradients(*_ACTIVATIONS.split()), *_OF_ONE.split())
+BROADCASTING_MAPS = "add", "subtract", "multiply", "divide", "maximum", "minimum", "xlogy"
+_gate_by_size("maps", *SAME_SHAPE_MAPS)
+_gate_by_size("dropout", "dropout", "times_bits")
+_gate_by_size("twister", "normal_blocks")
 _gate_by_size("norm", "sum", "batch_moments", *_with_gradients("batch_norm", "group_norm"))
 _gate_by_size("rows", *_with_gradients("softmax", "log_softmax", "layer_norm"))
 _gate_by_size("pooling", "max_pool", "max_pool_grad", "sum_pool")
@@ -75,7 +82,7 @@ def _gate_broadcasting(name: str) -> None:
         return _compiled("maps", name)(a, b, **condition)
 
 
-for _name in ("add", "subtract", "multiply", "divide", "maximum", "minimum", "where"):
+for _name in (*BROADCASTING_MAPS, "where"):
     _gate_broadcasting(_name)
 
 
@@ -111,7 +118,8 @@ def _gate_by_products(module: str, name: str, products: Callable[..., int]) -> N
 
 def _attention_products(q: Array, k: Array, *rest: Any, how: attention.Scoring) -> int:
     scores = math.prod(q.shape[:-1]) * k.shape[-2]
-    return 0 if how.p and scores > 1 << 32 else scores * q.shape[-1]  # the compiled dropout counts in 32 bits
+    is_hashed = how.p and how.kept is None
+    return 0 if is_hashed and scores > 1 << 32 else scores * q.shape[-1]  # the compiled hash counts in 32 bits
 
 
 _gate_by_products("attention", "attention", _attention_products)
@@ -139,6 +147,23 @@ def _sampled_product(backend: Backend, a: Array, b: Array, rows: Array, columns:
 def _sort_keys(backend: Backend, keys: Array, *, bound: int) -> Any:
     worthwhile = len(keys) >= _LEAST_ELEMENTS and keys.dtype == np.int64
     return _compiled("sorting", "sort_keys")(keys, bound) if worthwhile else NotImplemented
+
+
+def _gate_sampling(name: str, size: Callable[..., int], least_if_loaded: int) -> None:
+    """These give exactly what NumPy does, so once numba is loaded anyway they may as well take smaller sizes."""
+
+    @NUMBA.kernel(name)
+    def gate(backend: Backend, *args: Any, **options: Any) -> Any:
+        least = min(least_if_loaded, _LEAST_ELEMENTS) if _compiled.cache_info().currsize else _LEAST_ELEMENTS
+        return _compiled("twister", name)(*args, **options) if size(*args, **options) >= least else NotImplemented
+
+
+_gate_sampling("twister_words", lambda count, twister: count, 2048)
+_gate_sampling("twister_uniforms", lambda count, *_: count, 1024)
+_gate_sampling("coin_bits", lambda count, p, twister: count, 1)
+_gate_sampling("shuffle_steps", lambda order, *_: len(order), 16)
+_gate_sampling("rejection_steps", lambda out, law, first, second, u, spare: len(u), 128)
+_gate_sampling("picks", lambda weights, points: weights.size + 8 * points.size, 2048)
 
 
 @NUMBA.kernel("concat")
@@ -196,8 +221,8 @@ def _gate_conv(name: str, products: Callable[..., int]) -> None:
             if roomy and count < _LEAST_PRODUCTS:
                 return NotImplemented
             plain = (window.size, window.stride, window.dilation, groups) == ((3, 3), (1, 1), (1, 1), 1)
-            if plain and count >= _LEAST_WINOGRAD and x.dtype == np.float32:
-                result = _compiled("winograd", name)(backend.conv_workspace, x, other, *args)
+            if plain and count >= _LEAST_WINOGRAD and x.dtype == np.float32 and not cuda._deterministic:
+                result = _compiled("winograd", name)(x, other, *args, workspace=backend.conv_workspace)
                 if result is not NotImplemented:
                     return result
         return _compiled("conv", name)(x, other, *args)
@@ -210,4 +235,4 @@ _gate_conv("conv_input_grad_piece", lambda grad, weight, *_: grad.size * weight[
 _gate_conv(
     "conv_weight_grad_piece", lambda x, grad, window, groups: grad.size * x.shape[1] // groups * math.prod(window.size)
 )
-NUMBA._tuned_from = _LEAST_ELEMENTS
+NUMBA._for_small_arrays, NUMBA._tuned_from = SMALL, _LEAST_ELEMENTS

@@ -16,7 +16,21 @@ from .dropout import dropout_arguments, dropped
 from .frontend import inline
 from .pool import parallel
 from .rows import padded
-from .simd import advanced, fma, given, lane_max, lane_numbers, lane_sum, lanes, load, store, to_double, where, zeros
+from .simd import (
+    advanced,
+    fma,
+    given,
+    lane_max,
+    lane_numbers,
+    lane_sum,
+    lanes,
+    load,
+    load_bits,
+    store,
+    to_double,
+    where,
+    zeros,
+)
 from .threads import get_num_threads
 from .tiles import ADD, PANEL_BYTES, SET, TILE_ROWS, multiply, pack_panels, pack_transposed, panel_width
 from .transcendental import exp
@@ -59,6 +73,13 @@ def _all_finite(x: Floats, starts: Int64s, rows: int, columns: int) -> bool:
     return lane_sum(faults) == 0
 
 
+@inline
+def _after_dropout(value: Any, position: int, kept: Int64s, salts: Int64s, threshold: int, boost: float) -> Any:
+    if given(kept):
+        return where(load_bits(kept, position, value), value * boost, value * 0)
+    return dropped(value, lane_numbers(value) + position, salts, threshold, boost) if threshold else value
+
+
 @parallel
 def _attend(
     item: int,
@@ -66,7 +87,7 @@ def _attend(
     mask: Floats, mask_at: Int64s, grad: Floats, grad_at: Int64s, k_grad: Floats, k_grad_at: Int64s, v_grad: Floats,
     v_grad_at: Int64s, finite: Int64s, unit: Int64s, panel_depth: Int64s,
     score_rows: Int64s, queries: int, keys: int, width: int, v_width: int, share: int, piece: int, scale: float,
-    causal: int, salts: Int64s, threshold: int, boost: float, k_turned: Scratch,
+    causal: int, kept: Int64s, salts: Int64s, threshold: int, boost: float, k_turned: Scratch,
 ) -> None:  # fmt: skip
     """An item is a ``share`` of one matrix's queries. Given ``grad``, this is backward, and ``out`` is for ``q``."""
     number, first = item // blocks(queries, share), item % blocks(queries, share) * share
@@ -75,6 +96,7 @@ def _attend(
     v, needed = _matrix(v, v_at, keys, number), min(last, keys) if causal else keys
     mixed, v_turned, scores = advanced(k_turned, piece), advanced(k_turned, 2 * piece), advanced(k_turned, 3 * piece)
     slopes, backward = advanced(scores, _BLOCK * score_rows[1]), given(grad)
+    drops = given(kept) or threshold > 0
     pack_transposed(k_turned, k, k_at[1] - k_at[0], width, needed)
     pack_panels(mixed, k if backward else v, k_at if backward else v_at, needed, width if backward else v_width)
     if backward:
@@ -103,21 +125,16 @@ def _attend(
             _weights(row, mask_row, given(mask), scale, min(top + i + 1, keys) if causal else keys, seen)
             sums = zeros(q)
             for at in range(0, seen if backward else 0, lanes(q)):
-                change = load(slope, at, seen - at)
-                change = (
-                    dropped(change, lane_numbers(sums) + (start + at), salts, threshold, boost) if threshold else change
-                )
+                change = _after_dropout(load(slope, at, seen - at), start + at, kept, salts, threshold, boost)
                 store(slope, at, lanes(q), change)
                 sums = fma(change, load(row, at, lanes(q)), sums)
             total = lane_sum(sums)
-            for at in range(0, seen if backward or threshold else 0, lanes(q)):
+            for at in range(0, seen if backward or drops else 0, lanes(q)):
                 weights = load(row, at, lanes(q))
                 if backward:
                     store(slope, at, lanes(q), weights * (load(slope, at, lanes(q)) - total) * scale)
-                if threshold:
-                    store(
-                        row, at, lanes(q), dropped(weights, lane_numbers(sums) + (start + at), salts, threshold, boost)
-                    )
+                if drops:
+                    store(row, at, lanes(q), _after_dropout(weights, start + at, kept, salts, threshold, boost))
         left, columns = (slopes, width) if backward else (scores, v_width)
         out_rows = advanced(out_at, top)
         multiply(out, out_rows, left, score_rows, unit, mixed, panel_depth, panel * needed, q, SET, rows, seen, columns)
@@ -163,7 +180,7 @@ def _run(out: Array, q: Array, k: Array, v: Array, mask: Array | None, grads: li
     _attend(
         count * items_for(queries, share), *[part for stack in stacks for part in stack], finite,
         offsets((longest,), (1,)), offsets((longest,), (panel,)), offsets((_BLOCK,), (pitch,)), queries, keys, width,
-        v_width, share, long * wide, how.scale, how.causal, *dropout_arguments(how.p, how.key),
+        v_width, share, long * wide, how.scale, how.causal, how.kept, *dropout_arguments(how.p, how.key),
         scratch=3 * long * wide + 2 * _BLOCK * pitch,
     )  # fmt: skip
     return bool(finite[0])

@@ -5,9 +5,10 @@ from __future__ import annotations
 import collections
 import contextlib
 import math
+import os
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -21,8 +22,18 @@ _MOST_OVERSIZE = 4
 _LEAST_SLACK = 1 << 25  # inference holds little at once, but in many sizes
 
 
+def _fresh(create: Callable[..., np.ndarray], shape: Shape, dtype: Any) -> np.ndarray:
+    """An array from NumPy, which may need the room that idle blocks take."""
+    try:
+        return create(shape, dtype)
+    except MemoryError:
+        if not release_idle():
+            raise
+    return create(shape, dtype)
+
+
 def aligned(size: int) -> np.ndarray:
-    raw = np.empty(size + _ALIGNMENT, np.uint8)
+    raw = _fresh(np.empty, (size + _ALIGNMENT,), np.uint8)
     return raw[-raw.ctypes.data % _ALIGNMENT :][:size]
 
 
@@ -35,15 +46,52 @@ class _Lease(weakref.ref):
 
 class _Cache:
     def __init__(self) -> None:
-        self.lock = threading.Lock()
+        self.lock = threading.RLock()
+        self.changing = self.interrupted = False
+        self.bypasses: list[None] = []
         self.leases: dict[int, _Lease] = {}
         self.ended: collections.deque[Any] = collections.deque()
         self.idle: dict[int, list[memoryview]] = {}  # by size, the longest unused size first
         self.busy_bytes = self.idle_bytes = self.peak_bytes = 0
 
+    def change(self, action: Callable[..., Any], *args: Any) -> Any:
+        """Run one of the methods below on sound records. Returns None in a signal handler that cut into another.
+
+        Ctrl-C can strike at any call, but not as ``with`` takes a built-in lock, nor between plain assignments.
+        """
+        with self.lock:
+            if self.changing:
+                return None
+            try:
+                self.changing = True
+                if self.interrupted:
+                    self.forget()
+                self.interrupted = True
+                self.collect()
+                result = action(*args)
+                self.interrupted = False
+                return result
+            finally:
+                self.changing = False
+
+    def forget(self) -> None:
+        """Start afresh. A block that is lent stays with its arrays, and is freed with them."""
+        self.leases.clear()
+        self.ended.clear()
+        self.idle.clear()
+        self.busy_bytes = self.idle_bytes = 0
+
+    def release(self) -> bool:
+        found = bool(self.idle)
+        self.idle.clear()
+        self.idle_bytes, self.peak_bytes = 0, self.busy_bytes
+        return found
+
     def collect(self) -> None:
         while self.ended:
-            block = self.leases.pop(id(self.ended.popleft())).block
+            if (lease := self.leases.pop(id(self.ended.popleft()), None)) is None:
+                continue  # it ended just as it was forgotten
+            block = lease.block
             self.idle[len(block)] = blocks = self.idle.pop(len(block), [])
             blocks.append(block)
             self.busy_bytes, self.idle_bytes = self.busy_bytes - len(block), self.idle_bytes + len(block)
@@ -52,7 +100,6 @@ class _Cache:
         return size in self.idle or any(len(lease.block) == size for lease in self.ended.copy())
 
     def lend(self, size: int, count: int, dtype: Any) -> np.ndarray:
-        self.collect()
         found = self.take(size) if size in self.idle else self.other_block(size)
         array = np.frombuffer(found, dtype, count)
         lease = _Lease(array, self.ended.append)  # a built-in callback cannot swallow a Ctrl-C
@@ -71,6 +118,10 @@ class _Cache:
             return self.take(min(larger))
         while self.idle and self.idle_bytes > most_idle:
             self.take(next(iter(self.idle)))
+        try:
+            return aligned(size).data
+        except MemoryError:
+            self.release()
         return aligned(size).data
 
     def take(self, size: int) -> memoryview:
@@ -85,23 +136,33 @@ class _Cache:
 _cache = _Cache()
 
 
+def _after_fork() -> None:
+    """The thread that was changing the cache, if any, is not in the child."""
+    _cache.lock, _cache.changing = threading.RLock(), False
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
 @contextlib.contextmanager
 def bypassed() -> Iterator[None]:
     """Take all memory straight from NumPy, where ``tracemalloc`` sees it come and go."""
-    with _cache.lock:
+    try:
+        _cache.bypasses.append(None)
         yield
+    finally:
+        _cache.bypasses.pop()
 
 
 def empty(shape: Shape, dtype: Any) -> np.ndarray:
     count = math.prod(shape)
     size = count * dtype.itemsize
-    # Never waiting for the lock keeps this safe in signal handlers and after a fork.
-    if not _SMALLEST <= size <= _LARGEST or not _cache.lock.acquire(blocking=False):
+    if size < _SMALLEST:
         return np.empty(shape, dtype)
-    try:
-        return _cache.lend(_rounded(size), count, dtype).reshape(shape)
-    finally:
-        _cache.lock.release()
+    cached = size <= _LARGEST and not _cache.bypasses
+    lent = _cache.change(_cache.lend, _rounded(size), count, dtype) if cached else None
+    return _fresh(np.empty, shape, dtype) if lent is None else lent.reshape(shape)
 
 
 def _rounded(size: int) -> int:
@@ -113,15 +174,12 @@ def zeros(shape: Shape, dtype: Any) -> np.ndarray:
     """A large array may never be touched in full, so it comes zeroed from the system, unless a block is idle."""
     size = math.prod(shape) * dtype.itemsize
     if size < _SMALLEST or (size > _MOST_FILLED and not _cache.has_idle(_rounded(size))):
-        return np.zeros(shape, dtype)
+        return _fresh(np.zeros, shape, dtype)
     array = empty(shape, dtype)
     array.fill(0)
     return array
 
 
-def release_idle() -> None:
-    """Give back to the system the blocks that no array is using."""
-    with _cache.lock:
-        _cache.collect()
-        _cache.idle.clear()
-        _cache.idle_bytes, _cache.peak_bytes = 0, _cache.busy_bytes
+def release_idle() -> bool:
+    """Give back to the system the blocks that no array is using, and return whether there were any."""
+    return bool(_cache.change(_cache.release))

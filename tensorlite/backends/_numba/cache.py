@@ -16,8 +16,15 @@ from pathlib import Path
 import platformdirs
 
 
-def folder() -> Path:
-    return Path(os.environ.get("TENSORLITE_CACHE_DIR") or platformdirs.user_cache_dir("tensorlite", appauthor=False))
+def folder() -> Path | None:
+    """None for a user who has no home folder and has named no other."""
+    if chosen := os.environ.get("TENSORLITE_CACHE_DIR"):
+        return Path(chosen)
+    try:
+        usual = Path(platformdirs.user_cache_dir("tensorlite", appauthor=False))
+    except RuntimeError:
+        return None
+    return usual if usual.is_absolute() else None  # older versions of platformdirs leave the "~" in
 
 
 def _seal(key: str, code: bytes) -> bytes:
@@ -25,19 +32,23 @@ def _seal(key: str, code: bytes) -> bytes:
 
 
 def read(key: str) -> bytes | None:
+    if (place := folder()) is None:
+        return None
     try:
-        data = (folder() / key).read_bytes()
+        data = (place / key).read_bytes()
     except OSError:
         return None
     return data[32:] if data[:32] == _seal(key, data[32:]) else None
 
 
 def write(key: str, code: bytes) -> None:
-    draft = folder() / f"{key}.{uuid.uuid4().hex}.tmp"
+    if (place := folder()) is None:
+        return
+    draft = place / f"{key}.{uuid.uuid4().hex}.tmp"
     with contextlib.suppress(OSError):
         draft.parent.mkdir(parents=True, exist_ok=True)
         try:
             draft.write_bytes(_seal(key, code) + code)
-            draft.replace(folder() / key)
+            draft.replace(place / key)
         finally:
             draft.unlink(missing_ok=True)

@@ -18,6 +18,7 @@ from typing import Any
 
 import llvmlite
 import numba
+import numpy as np
 from llvmlite import binding as llvm
 from llvmlite import ir
 from numba import types
@@ -31,18 +32,27 @@ from .threads import COMPILING
 Floats = Any  # float32 or float64, the same for all in one call
 Doubles = Any
 Int64s = Any
+Words = Any  # uint32
 Bools = Any
 Scratch = Any  # floats that belong to the running thread. It comes last, and the pool supplies it
 
+_DTYPES = {
+    "Doubles": np.dtype(np.float64),
+    "Int64s": np.dtype(np.int64),
+    "Words": np.dtype(np.uint32),
+    "Bools": np.dtype(np.bool),
+}
+
 DEFINED: list[Compiled] = []
-_C_LIBRARY = {"memcpy", "memmove", "memset"}
+_C_LIBRARY = {"memcpy", "memmove", "memset", "cos", "exp", "log", "log1p", "pow", "sin", "sqrt", "sqrtf"}
 _log = logging.getLogger("tensorlite")
 
 
 @functools.cache
 def _fingerprint() -> bytes:
     """Everything that shapes the machine code. Hashing all sources catches edits to callees and constants."""
-    sources = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
+    here = Path(__file__).parent
+    sources = [path.read_bytes() for path in (*sorted(here.glob("*.py")), here.parent / "_kernels" / "rejection.py")]
     build = (numba.__version__, llvmlite.__version__, llvm.get_process_triple(), target.CPU, target.FEATURES)
     return hashlib.sha256(repr((sources, build, target.VECTOR_BYTES, target.REGISTERS)).encode()).digest()
 
@@ -91,19 +101,30 @@ class Compiled:
         self.takes_scratch = self.kinds[-1] == "Scratch"
         del self.kinds[len(self.kinds) - self.takes_scratch :]
         self.layout = struct.Struct("".join("d" if kind == "float" else "q" for kind in self.kinds))
-        self.arrays = [position for position, kind in enumerate(self.kinds) if kind not in ("int", "float")]
+        self.arrays = [(at, _DTYPES.get(kind)) for at, kind in enumerate(self.kinds) if kind not in ("int", "float")]
+        self.has_floats = "Floats" in self.kinds
         self.addresses: dict[int, int] = {}
         DEFINED.append(self)
 
     def itemsizes(self, double: bool) -> tuple[int, ...]:
         """The float sizes that programs need it for. One that has no floats goes by that of its integers."""
-        return (8,) if "Floats" not in self.kinds else (4, 8) if double else (4,)
+        return (8,) if not self.has_floats else (4, 8) if double else (4,)
 
     def pack(self, *args: Any) -> bytes:
-        """The arguments as a block. The caller keeps the arrays alive while the block is in use."""
-        slots = list(args)
-        for position in self.arrays:
-            slots[position] = _NULL_AT if args[position] is None else id(args[position]) + DATA_AT
+        """The arguments as a block. The caller keeps the arrays alive while the block is in use.
+
+        This is where arrays become pointers, so each must have the dtype that the code will read it as.
+        """
+        slots, floats = list(args), args[0].dtype
+        for position, dtype in self.arrays:
+            if (x := args[position]) is None:
+                slots[position] = _NULL_AT
+                continue
+            wanted = floats if dtype is None else dtype
+            if not isinstance(x, np.ndarray) or (x.dtype is not wanted and x.dtype != wanted):
+                got = f"{type(x).__name__} of {getattr(x, 'dtype', 'no dtype')}"
+                raise TypeError(f"the kernel {self.name} needs an array of {wanted} as argument {position}, got {got}")
+            slots[position] = id(x) + DATA_AT
         return self.layout.pack(*slots)
 
     def address(self, itemsize: int) -> int:
@@ -129,6 +150,7 @@ class Compiled:
 
     def _compile(self, floats: Any, symbol: str) -> bytes:
         elements = {"Floats": floats, "Doubles": types.float64, "Int64s": types.int64, "Bools": types.uint8}
+        elements["Words"] = types.uint32
         kinds = {"int": types.int64, "float": types.float64} | {name: types.CPointer(t) for name, t in elements.items()}
         body, unpack = inline(self.body), _unpacker([kinds[kind] for kind in self.kinds])
 

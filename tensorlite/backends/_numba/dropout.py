@@ -1,4 +1,4 @@
-"""Dropout. The mask is a hash of each element's position, so it is never stored."""
+"""Dropout. The mask is given as bits, or else is a hash of each element's position."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from .compiler import Floats, Int64s
 from .copying import channels_last, channels_second, dense, run_items, runs_of
 from .frontend import inline
 from .pool import parallel
-from .simd import lane_numbers, lanes, load, store, where
+from .simd import lane_numbers, lanes, load, load_bits, store, where, zeros
 
 _ROUNDS = len(HASH_MULTIPLIERS)
 
@@ -44,7 +44,7 @@ def _dropout(
 
 
 def dropout_arguments(p: float, key: Key) -> tuple[Array, int, float]:
-    return np.array([*hash_salts(key), *HASH_MULTIPLIERS]), keep_threshold(p), 1 / (1 - p)
+    return np.array([*hash_salts(key), *HASH_MULTIPLIERS], np.int64), keep_threshold(p), 1 / (1 - p)
 
 
 def dropout(x: Array, *, p: float, key: Key) -> Any:
@@ -56,3 +56,17 @@ def dropout(x: Array, *, p: float, key: Key) -> Any:
     out, rows = buffers.empty(x.shape, x.dtype), x.size // channels
     _dropout(run_items(channels, rows), out, x, *dropout_arguments(p, key), places, channels, rows)
     return channels_second(out) if stays_last else out
+
+
+@parallel
+def _times_bits(item: int, out: Floats, x: Floats, bits: Int64s, scale: float, count: int) -> None:
+    _, _, start, stop = runs_of(item, count, 1)
+    for at in range(start, stop, lanes(x)):
+        value = load(x, at, stop - at)
+        store(out, at, stop - at, value * where(load_bits(bits, at, value), zeros(x) + scale, 0))
+
+
+def times_bits(x: Array, *, bits: Array, scale: float) -> Array:
+    out = buffers.empty(x.shape, x.dtype)
+    _times_bits(run_items(x.size, 1), out, dense(x), bits, scale, x.size)
+    return out

@@ -6,12 +6,14 @@ several calls deep, so doing both once, on the finished kernel, compiles them se
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable
+import types
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numba
-from numba.core import codegen, compiler
+from numba.core import codegen, compiler, config
 
 
 class _Unoptimised(codegen.JITCodeLibrary):
@@ -36,18 +38,36 @@ class _Pipeline(compiler.Compiler):
         return result._replace(entry_point=key)
 
 
-_translated = functools.partial(
-    numba.njit, pipeline_class=_Pipeline, error_model="numpy", _nrt=False, no_cpython_wrapper=True
-)
+@contextlib.contextmanager
+def _jit_enabled() -> Iterator[None]:
+    """NUMBA_DISABLE_JIT is for debugging a program's own functions. Kernels have no form that Python could run."""
+    config.reload_config()  # or numba would do so later, and might undo this
+    disabled, config.DISABLE_JIT = config.DISABLE_JIT, False
+    try:
+        yield
+    finally:
+        config.DISABLE_JIT = disabled
+
+
+@_jit_enabled()
+def _translated(function: Callable[..., Any], *signature: Any, **options: bool) -> Any:
+    fixed = {"pipeline_class": _Pipeline, "error_model": "numpy", "_nrt": False, "no_cpython_wrapper": True}
+    return numba.njit(*signature, **fixed, **options)(function)
+
 
 # These make a function callable from compiled code. A subroutine is for what is large and called from several places.
 subroutine: Any = functools.partial(_translated, no_cfunc_wrapper=True)
 inline: Any = functools.partial(subroutine, forceinline=True)
 
 
+def with_helpers(function: Callable[..., Any], *helpers: Callable[..., Any]) -> Any:
+    """``inline``, for plain Python code that calls the ``helpers`` of its own module."""
+    names = function.__globals__ | {helper.__name__: inline(helper) for helper in helpers}
+    return inline(types.FunctionType(function.__code__, names))
+
+
 def translate(function: Callable[..., None], *kinds: Any) -> tuple[str, str]:
     """The LLVM code of a function and all that it calls, and the name by which C would call it."""
-    (result,) = _translated(numba.types.void(*kinds), no_cfunc_wrapper=False, forceinline=True)(
-        function
-    ).overloads.values()
+    translated = _translated(function, numba.types.void(*kinds), no_cfunc_wrapper=False, forceinline=True)
+    (result,) = translated.overloads.values()
     return result.library.get_llvm_str(), result.fndesc.llvm_cfunc_wrapper_name

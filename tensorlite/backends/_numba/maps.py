@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 import math
 from collections.abc import Callable
 from typing import Any
@@ -11,13 +12,13 @@ import numpy as np
 
 from ..._shapes import Shape, memory_order
 from .._backend import Array
-from .._kernels.activations import GELU_CUBIC, GELU_LINEAR
+from .._formulas import FORMULAS, Formula
+from . import BROADCASTING_MAPS, SAME_SHAPE_MAPS
 from .compiler import Bools, Floats, Int64s
 from .copying import broadcast_steps, copy_into, empty_in, locate, run_items, runs_of
-from .frontend import inline
+from .formulas import on_vectors
 from .pool import parallel
-from .simd import absolute, fma, lanes, load, splat, sqrt, store, where, zeros
-from .transcendental import exp, gradual_exp, log, log1p, normal_cdf_and_density, sigmoid, tanh
+from .simd import lanes, load, splat, store, where, zeros
 
 _SHORTEST_RUN = 4
 
@@ -39,9 +40,9 @@ def _plan(shape: Shape, *operands: Shape) -> tuple[Any, ...]:
     return order, np.array(merged[-2::-1], np.int64).reshape(-1, 1 + len(operands)), *merged[-1]
 
 
-def _map(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    """Make a kernel of ``function(a, b, p, q)``: one or two operands as vectors, and up to two options."""
-    apply, names = inline(function), function.__code__.co_varnames
+def _map(formula: Formula) -> Callable[..., Any]:
+    """Make the kernel of a formula that has one or two operands, and up to two options."""
+    apply, source = on_vectors(formula)
 
     def body(
         item: int, out: Floats, a: Floats, b: Floats, outer: Int64s, dims: int, length: int, runs: int,
@@ -55,7 +56,8 @@ def _map(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
                 y = load(b, b_at + i, stop - i) if b_step else splat(b[b_at], x)
                 store(out, run * length + i, stop - i, apply(x, y, p, q))
 
-    body.__name__ = name
+    # The cache goes by this name and by the files of this folder, and the formula is in neither.
+    body.__name__ = f"{formula.name}_{hashlib.sha256(source.encode()).hexdigest()[:12]}"
     compiled = parallel(body)
 
     def kernel(a: Array, b: Array = None, **options: float) -> Any:
@@ -75,79 +77,11 @@ def _map(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
                 return NotImplemented
             copy_into(out, odd)
             return kernel(*[out if x is odd else x for x in (a, b)], **options)
-        runs, (p, q, *_) = math.prod(shape) // length, (*[options[each] for each in names if each in options], 0, 0)
+        runs, (p, q, *_) = math.prod(shape) // length, (*[options[each] for each in formula.options], 0, 0)
         compiled(run_items(length, runs), out, a, b, outer, len(outer), length, runs, a_step, b_step, p, q)
         return out
 
     return kernel
-
-
-# A gradient kernel takes the gradient, and then the input x or the output y.
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "add": lambda a, b, p, q: a + b,
-    "subtract": lambda a, b, p, q: a - b,
-    "multiply": lambda a, b, p, q: a * b,
-    "divide": lambda a, b, p, q: a / b,
-    "maximum": lambda a, b, p, q: where((a > b) | (a != a), a, b),
-    "minimum": lambda a, b, p, q: where((a < b) | (a != a), a, b),
-    "abs": lambda x, _, p, q: absolute(x),
-    "negative": lambda x, _, p, q: x * -1,
-    "sign": lambda x, _, p, q: where(x > 0, 1, where(x < 0, -1, where(x != x, 0, x))),
-    "square": lambda x, _, p, q: x * x,
-    "reciprocal": lambda x, _, p, q: 1 / x,
-    "sqrt": lambda x, _, p, q: sqrt(x),
-    "rsqrt": lambda x, _, p, q: 1 / sqrt(x),
-    "exp": lambda x, _, p, q: gradual_exp(x),
-    "log": lambda x, _, p, q: log(x),
-    "log1p": lambda x, _, p, q: log1p(x),
-    "softplus": lambda x, _, beta, threshold: where(x * beta > threshold, x, _smooth_ramp(x * beta) / beta),
-    "softplus_grad": lambda grad, x, beta, threshold: where(x * beta > threshold, grad, grad * sigmoid(x * beta)),
-    "relu": lambda x, _, p, q: where(x <= 0, 0, x),
-    "relu_grad": lambda grad, y, p, q: where(y <= 0, 0, grad),
-    "sigmoid": lambda x, _, p, q: sigmoid(x),
-    "sigmoid_grad": lambda grad, y, p, q: grad * (y * (1 - y)),
-    "tanh": lambda x, _, p, q: tanh(x),
-    "tanh_grad": lambda grad, y, p, q: grad * (1 - y * y),
-    "silu": lambda x, _, p, q: x * sigmoid(x),
-    "silu_grad": lambda grad, x, p, q: grad * _gated_slope(sigmoid(x), x),
-    "gelu": lambda x, _, p, q: x * normal_cdf_and_density(x)[0],
-    "gelu_grad": lambda grad, x, p, q: grad * fma(x, *normal_cdf_and_density(x)[::-1]),
-    "gelu_tanh": lambda x, _, p, q: x * _gelu_gate(x),
-    "gelu_tanh_grad": lambda grad, x, p, q: (
-        grad * _gated_slope(_gelu_gate(x), x * fma(x * x, 3 * GELU_CUBIC, GELU_LINEAR))
-    ),
-    "leaky_relu": lambda x, _, slope, q: where(x > 0, x, x * slope),
-    "leaky_relu_grad": lambda grad, x, slope, q: where(x > 0, grad, grad * slope),
-    # exp(u) - 1 is tanh(u / 2) * (exp(u) + 1), which does not cancel near zero.
-    "elu": lambda x, _, depth, rate: where(x > 0, x, tanh(x * (rate / 2)) * (exp(x * rate) + 1) * depth),
-    "elu_grad": lambda grad, x, depth, rate: where(x > 0, grad, grad * exp(x * rate) * (depth * rate)),
-    "hardtanh": lambda x, _, low, high: _clamped(x, low, high),
-    "hardtanh_grad": lambda grad, x, low, high: where(x <= low, 0, where(x >= high, 0, grad)),
-    "hardswish": lambda x, _, p, q: x * _clamped(x + 3, 0, 6) / 6,
-    "hardswish_grad": lambda grad, x, p, q: where(x <= -3, 0, where(x >= 3, grad, grad * (x / 3 + 0.5))),
-}
-
-
-@inline
-def _gated_slope(gate: Any, scaled: Any) -> Any:
-    """The derivative of ``x * gate``, where ``gate = sigmoid(u)`` and ``scaled = x * du/dx``."""
-    return gate * fma(1 - gate, scaled, 1)
-
-
-@inline
-def _gelu_gate(x: Any) -> Any:
-    return sigmoid(x * fma(x * x, GELU_CUBIC, GELU_LINEAR))
-
-
-@inline
-def _smooth_ramp(x: Any) -> Any:
-    return where(x < 0, 0, x) + log1p(gradual_exp(0 - absolute(x)))
-
-
-@inline
-def _clamped(x: Any, low: float, high: float) -> Any:
-    x = where(x < low, low, x)
-    return where(x > high, high, x)
 
 
 @parallel
@@ -185,4 +119,4 @@ def _where(a: Array, b: Array, *, condition: Array) -> Any:
     return out
 
 
-KERNELS = {name: _map(name, function) for name, function in _FUNCTIONS.items()} | {"where": _where}
+KERNELS = {name: _map(FORMULAS[name]) for name in (*SAME_SHAPE_MAPS, *BROADCASTING_MAPS)} | {"where": _where}

@@ -10,6 +10,7 @@ pool taken does its own items alone. The whole exchange is in compiled code, so 
 from __future__ import annotations
 
 import atexit
+import contextlib
 import ctypes
 import os
 import threading
@@ -22,7 +23,7 @@ from numba import types
 from . import buffers
 from .compiler import DATA_AT, Compiled, Int64s
 from .frontend import inline
-from .simd import Call, instruction
+from .simd import Call, fetch_add, instruction
 from .target import IS_X86
 from .threads import COMPILING, get_num_threads
 
@@ -45,11 +46,6 @@ def _slot(call: Call) -> Any:
 @instruction(lambda shared, place: types.int64)
 def _read(call: Call) -> Any:
     return call.builder.load_atomic(_slot(call), "acquire", 8)
-
-
-@instruction(lambda shared, place, amount: types.int64)
-def _add(call: Call) -> Any:
-    return call.builder.atomic_rmw("add", _slot(call), call.arg(2), "acq_rel")
 
 
 @instruction(lambda shared, place, old, new: types.boolean)
@@ -101,7 +97,7 @@ def _claim_and_run(shared: Int64s, thread: int, stretches: int) -> int:
                 _invoke(_read(shared, _CODE), end - unclaimed, _read(shared, _ARGUMENTS), scratch)
                 done += 1
     if done:
-        _add(shared, _DONE, done)
+        fetch_add(shared, _DONE, done)
     return done
 
 
@@ -117,13 +113,13 @@ def _launch(
     shared[_SCRATCH], shared[_SCRATCH_STEP] = scratch, step
     for stretch in range(stretches - 1, -1, -1):  # the caller's last, or an early worker would start on that
         count = _start(stretch + 1, stretches, items) - _start(stretch, stretches, items)
-        _add(shared, _UNCLAIMED + stretch * _LINE, count)
+        fetch_add(shared, _UNCLAIMED + stretch * _LINE, count)
     _claim_and_run(shared, 0, stretches)
     polls = 0
     while _read(shared, _DONE) < items:
         polls += 1
         _wait(polls, give_way)
-    _add(shared, _TAKEN, -1)
+    fetch_add(shared, _TAKEN, -1)
 
 
 @Compiled
@@ -140,12 +136,13 @@ class _Pool:
         self.shared = np.zeros(_UNCLAIMED + self.stretches * _LINE, np.int64)
         self.launch, self.serve = _Entry(_launch.address(8)), _Entry(_serve.address(8))
         self.alarms = [threading.Lock() for _ in range(size - 1)]  # a worker sleeps until its lock is released
-        self.workers = [
-            threading.Thread(target=self.work, args=each, name="tensorlite", daemon=True)
-            for each in enumerate(self.alarms, 1)
-        ]
-        for worker in self.workers:
-            worker.start()
+        self.workers: list[threading.Thread] = []
+        # Python may refuse a thread, at exit or at a limit. The others then do its stretch.
+        with contextlib.suppress(RuntimeError):
+            for number_and_alarm in enumerate(self.alarms, 1):
+                worker = threading.Thread(target=self.work, args=number_and_alarm, name="tensorlite", daemon=True)
+                worker.start()
+                self.workers.append(worker)
 
     def work(self, number: int, alarm: threading.Lock) -> None:
         while alarm.acquire() and not self.shared[_CLOSED]:
@@ -217,7 +214,7 @@ class parallel(Compiled):
     """
 
     def __call__(self, items: int, *args: Any, scratch: int = 0) -> None:
-        code, pool, block = self.address(args[0].itemsize), _current(), self.pack(*args)
+        code, pool, block = self.address(args[0].itemsize if self.has_floats else 8), _current(), self.pack(*args)
         _alive, address, step = _scratch(pool.size, int(scratch) * args[0].itemsize) if scratch else (None, 0, 0)
         if items > 1:
             pool.wake()

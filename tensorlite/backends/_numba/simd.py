@@ -265,6 +265,45 @@ lane_sum = _across_lanes(lambda builder, a, b: builder.fadd(a, b))
 lane_max = _across_lanes(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))  # may miss NaN
 
 
+@instruction(lambda mask: types.int64)
+def count_true(call: Call) -> Any:
+    """``count_true(mask)``: in how many lanes a comparison held."""
+    bits = call.builder.bitcast(call.values[0], ir.IntType(call.types[0].lanes))
+    return call.llvm("ctpop.i64", _I64, call.builder.zext(bits, _I64))
+
+
+@instruction(lambda mask: types.int64)
+def to_bits(call: Call) -> Any:
+    """``to_bits(mask)``: a comparison as an integer, with the first lane in the lowest bit."""
+    return call.builder.zext(call.builder.bitcast(call.values[0], ir.IntType(call.types[0].lanes)), _I64)
+
+
+@instruction(lambda pointer, position, like: Vector(types.boolean, like.lanes))
+def load_bits(call: Call) -> Any:
+    """``load_bits(pointer, position, like)``: a mask of the bits from ``position`` on. It reads four bytes."""
+    builder, position = call.builder, call.arg(1)
+    byte = builder.gep(builder.bitcast(call.values[0], cgutils.voidptr_t), [builder.lshr(position, _I64(3))])
+    word = builder.load(builder.bitcast(byte, _I32.as_pointer()), align=1)
+    bits = builder.lshr(word, builder.trunc(builder.and_(position, _I64(7)), _I32))
+    mask = call.context.get_value_type(call.result)
+    return builder.bitcast(builder.trunc(bits, ir.IntType(call.result.lanes)), mask)
+
+
+@instruction(lambda integers, pointer: Vector(pointer.dtype, integers.lanes))
+def to_floats(call: Call) -> Any:
+    """``to_floats(integers, pointer)``: unsigned integers as the pointer's kind of float."""
+    return call.builder.uitofp(call.values[0], call.context.get_value_type(call.result))
+
+
+@instruction(lambda words: Vector(types.uint64, words.lanes // 2))
+def long_words(call: Call) -> Any:
+    """``long_words(words)``: each pair of uint32 as one uint64, with the first one high."""
+    count = call.types[0].lanes
+    order = ir.VectorType(_I32, count)([lane ^ 1 for lane in range(count)])
+    swapped = call.builder.shuffle_vector(call.values[0], call.values[0], order)
+    return call.builder.bitcast(swapped, call.context.get_value_type(call.result))
+
+
 @instruction(lambda mask, a, b: _vector_among(a, b))
 def where(call: Call) -> Any:
     """``where(mask, a, b)``"""
@@ -317,6 +356,12 @@ def advanced(call: Call) -> Any:
     return call.builder.gep(call.values[0], [call.arg(1)])
 
 
+@instruction(lambda pointer, offset, amount: types.int64)
+def fetch_add(call: Call) -> Any:
+    """``fetch_add(pointer, offset, amount)``: add to an int64 that threads share, and return what it was."""
+    return call.builder.atomic_rmw("add", call.builder.gep(call.values[0], [call.arg(1)]), call.arg(2), "acq_rel")
+
+
 @instruction(lambda slot, like: like)
 def data(call: Call) -> Any:
     """``data(slot, like)``: the pointer that is kept at the address ``slot``, or null if that is zero."""
@@ -345,6 +390,8 @@ _operator(operator.add, "fadd", "add")
 _operator(operator.sub, "fsub", "sub")
 _operator(operator.mul, "fmul", "mul")
 _operator(operator.truediv, "fdiv", None)
+_operator(operator.and_, None, "and_")
+_operator(operator.lshift, None, "shl")
 _operator(operator.or_, None, "or_")
 _operator(operator.xor, None, "xor")
 _operator(operator.rshift, None, "lshr")

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -16,11 +18,29 @@ from .compiler import Floats, Int64s
 from .copying import ITEM, channels_last, channels_second, dense, items_for
 from .frontend import inline
 from .pool import parallel
-from .simd import advanced, fma, given, lane_sum, lanes, load, prefetch, store, zeros
+from .simd import advanced, count_true, fma, given, lane_sum, lanes, load, prefetch, store, zeros
 
 _MOST_RESIZED_ROWS = 1 << 18  # whose tables are kept
 _AHEAD = 12  # entries between asking for a row and using it
 _SUM_BLOCK = 256  # summing block by block keeps long rows accurate in float32
+
+
+@inline
+def _are_inside(index: Int64s, start: int, stop: int, low: int, size: int, fault: Int64s) -> bool:
+    """Whether these indices are in ``range(low, size)``. An item checks its own, since a pass before costs far more."""
+    outside = 0
+    for at in range(start, stop, lanes(index)):
+        outside += count_true(load(index, at, stop - at) - low >= size - low)  # vectors compare as unsigned
+    if outside:
+        fault[0] = 1
+    return outside == 0
+
+
+@contextlib.contextmanager
+def _checking(size: int) -> Iterator[Array]:
+    yield (fault := np.zeros(1, np.int64))
+    if fault[0]:
+        raise IndexError(f"an index is out of range for a dimension of size {size}")
 
 
 @inline
@@ -53,9 +73,12 @@ def _weighted_rows(
 @parallel
 def _spmm(
     item: int, out: Floats, x: Floats, values: Floats, starts: Int64s, columns: Int64s, rows: int, width: int,
-    share: int,
+    share: int, size: int, fault: Int64s,
 ) -> None:  # fmt: skip
-    for row in range(_first_row(starts, rows, item * share), _first_row(starts, rows, (item + 1) * share)):
+    first, stop = _first_row(starts, rows, item * share), _first_row(starts, rows, (item + 1) * share)
+    if not _are_inside(columns, starts[first], starts[stop], 0, size, fault):
+        return
+    for row in range(first, stop):
         args = (advanced(out, row * width), x, values, columns, starts[row], starts[row + 1], starts[rows] - 1, width)
         if width == 1:
             total = 0.0
@@ -76,7 +99,8 @@ def spmm(x: Array, values: Array | None, starts: Array, columns: Array) -> Array
     rows, width = len(starts) - 1, x.shape[1]
     out, share = buffers.empty((rows, width), x.dtype), items_for(8 * ITEM, max(width, 8))
     arrays = [each if each is None else np.ascontiguousarray(each) for each in (values, starts, columns)]
-    _spmm(items_for(len(columns) + rows, share), out, dense(x), *arrays, rows, width, share)
+    with _checking(len(x)) as fault:
+        _spmm(items_for(len(columns) + rows, share), out, dense(x), *arrays, rows, width, share, len(x), fault)
     return out
 
 
@@ -123,8 +147,11 @@ def sampled_product(a: Array, b: Array, rows: Array, columns: Array) -> Array:
 
 @parallel
 def _move_rows(
-    item: int, table: Floats, listed: Floats, rows: Int64s, count: int, size: int, width: int, share: int, put: int
-) -> None:
+    item: int, table: Floats, listed: Floats, rows: Int64s, count: int, size: int, width: int, share: int, put: int,
+    fault: Int64s,
+) -> None:  # fmt: skip
+    if not _are_inside(rows, item * share, min((item + 1) * share, count), -size, size, fault):
+        return
     for entry in range(item * share, min((item + 1) * share, count)):
         prefetch(table, rows[min(entry + _AHEAD, count - 1)] * width, width)
         there, here = advanced(table, (rows[entry] + size * (rows[entry] < 0)) * width), advanced(listed, entry * width)
@@ -139,9 +166,9 @@ def _move_rows(
 def _move(table: Array, listed: Array, rows: Array, put: bool) -> None:
     width = table.size // len(table)
     share = items_for(ITEM, width)
-    _move_rows(
-        items_for(rows.size, share), table, listed, np.ascontiguousarray(rows), rows.size, len(table), width, share, put
-    )
+    with _checking(len(table)) as fault:
+        sizes = rows.size, len(table), width, share
+        _move_rows(items_for(rows.size, share), table, listed, np.ascontiguousarray(rows), *sizes, put, fault)
 
 
 def gather(x: Array, rows: Array) -> Array:

@@ -2,35 +2,65 @@
 
 from __future__ import annotations
 
+import concurrent.futures.thread  # noqa: F401 (numba loads it through SciPy, and Python refuses to once it is exiting)
 import contextlib
-import math
 import operator
 import os
+import signal
 import threading
 import time
-from pathlib import Path
+from collections.abc import Iterator
+from typing import Any
+
+from .quota import cores_allowed
+
+# The handlers of these usually raise: Ctrl-C, a scheduler's request to stop, and a timeout.
+_INTERRUPTS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGALRM") if hasattr(signal, name)]
 
 
-class _TimedLock:
-    """A reentrant lock that adds up how long it is held."""
+@contextlib.contextmanager
+def _interrupts_deferred() -> Iterator[None]:
+    """Run the handlers of interrupts only when the block has ended."""
+    arrived: dict[int, Any] = {}
+    handlers: dict[int, Any] = {number: signal.getsignal(number) for number in _INTERRUPTS}
+    try:
+        with contextlib.ExitStack() as restore:
+            for number, handler in handlers.items():
+                if callable(handler) and threading.current_thread() is threading.main_thread():
+                    restore.callback(signal.signal, number, handler)
+                    signal.signal(number, arrived.__setitem__)
+            yield
+    finally:
+        for number, frame in arrived.items():
+            handlers[number](number, frame)
+
+
+class _CompilerLock:
+    """A reentrant lock that adds up how long it is held.
+
+    Interrupts wait for its release, since an exception inside numba's import or its compiler breaks it for good.
+    """
 
     def __init__(self) -> None:
         self._lock, self.seconds = threading.RLock(), 0.0
         self.acquire, self.release = self._lock.acquire, self._lock.release
-        self._origins: list[float] = []
+        self._holds: list[tuple[float, contextlib.ExitStack]] = []
 
     def __enter__(self) -> None:
-        self.acquire()
-        self._origins.append(time.perf_counter() - self.seconds)
+        with contextlib.ExitStack() as hold:
+            hold.enter_context(_interrupts_deferred())
+            hold.enter_context(self._lock)
+            self._holds.append((time.perf_counter() - self.seconds, hold.pop_all()))
 
     def __exit__(self, *error: object) -> None:
-        self.seconds = time.perf_counter() - self._origins.pop()
-        self.release()
+        origin, hold = self._holds.pop()
+        self.seconds = time.perf_counter() - origin
+        hold.close()
 
 
 # Held while kernels are imported or compiled. A fork waits for it: a child that inherited numba's or the import
 # system's locks from another thread would hang at its own first compile.
-COMPILING = _TimedLock()
+COMPILING = _CompilerLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=COMPILING.acquire, after_in_parent=COMPILING.release, after_in_child=COMPILING.release)
 
@@ -40,16 +70,7 @@ def _default_count() -> int:
     if asked.isdecimal() and int(asked):
         return int(asked)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, _quota() or cores)
-
-
-def _quota(root: str = "/sys/fs/cgroup") -> int | None:
-    """The cores' worth of time that a container allows, under either version of cgroups."""
-    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        with contextlib.suppress(OSError, ValueError):  # with no limit, the first number is "max" or -1
-            allowed, period = map(int, " ".join(Path(root, name).read_text() for name in names).split())
-            return math.ceil(allowed / period) if allowed > 0 else None
-    return None
+    return min(cores, cores_allowed() or cores)
 
 
 _count = _default_count()

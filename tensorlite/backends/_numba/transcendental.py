@@ -63,6 +63,14 @@ def gradual_exp(x: Any) -> Any:
     return where(tiny, result * _EXP_OF_MINUS_40, result)
 
 
+@inline
+def expm1(x: Any) -> Any:
+    most = 89.0 if is_single(x) else 710.0
+    half, excess = _reduced(where(x > most, most, where(x < -40, -40, x)))
+    # Halving would lose the last bit of the tiniest numbers, and the sign of zero.
+    return where(absolute(x) < 1e-30, x, fma(half, excess, half - 0.5) * 2)
+
+
 _log_tail = _polynomial(*([2 / power for power in range(3, last + 1, 2)] for last in (9, 23)))
 
 
@@ -118,3 +126,19 @@ def normal_cdf_and_density(x: Any) -> tuple[Any, Any]:
     bell, t = exp(x * x * -0.5), 1 / fma(absolute(x), 0.25, 1)
     tail = bell * t * _tail_factor(t - 0.5)
     return where(x < 0, tail, 1 - tail), bell * (1 / math.sqrt(2 * math.pi))
+
+
+_sine_over_angle = _polynomial(*([(-1) ** n / math.factorial(2 * n + 1) for n in range(terms)] for terms in (5, 9)))
+_cosine = _polynomial(*([(-1) ** n / math.factorial(2 * n) for n in range(terms)] for terms in (6, 10)))
+
+
+@inline
+def turn_cos_and_sin(turns: Any) -> tuple[Any, Any]:
+    """Of ``2 * pi * turns``, for turns from 0 to 1. Taking off the nearest quarter leaves an angle within an eighth."""
+    shift = 1.5 * 2.0**23 if is_single(turns) else 1.5 * 2.0**52  # adding this rounds to a whole number
+    quarters = fma(turns, 4, shift) - shift
+    angle = fma(quarters, -0.25, turns) * (2 * math.pi)
+    cosine, sine = _cosine(angle * angle), angle * _sine_over_angle(angle * angle)
+    is_odd = absolute(absolute(quarters - 2) - 1) < 0.5
+    across, up = where(is_odd, sine, cosine), where(is_odd, cosine, sine)
+    return where(absolute(quarters - 1.5) < 1, 0 - across, across), where(absolute(quarters - 2.5) < 1, 0 - up, up)

@@ -22,5 +22,6 @@ def run(double: bool) -> None:
     for each, size in (wanted := all_kernels(double)):
         each.address(size)
         if cache.read(each.symbol(size)) is None:
-            raise SystemExit(f"cannot write to {cache.folder()}. Set TENSORLITE_CACHE_DIR to another folder.")
+            place = cache.folder() or "a home folder"
+            raise SystemExit(f"cannot write to {place}. Set TENSORLITE_CACHE_DIR to another folder.")
     print(f"{len(wanted)} kernels are ready in {cache.folder()}")

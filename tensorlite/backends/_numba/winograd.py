@@ -30,10 +30,10 @@ from .simd import advanced, lanes, load, store, zeros
 from .target import VECTOR_BYTES
 from .threads import get_num_threads
 from .tiles import TILE_ROWS, WIDEST, six_rows
-from .winograd_tiles import FILTER, INPUT, OUTPUT, POINTS, restore, tiling, transform
+from .winograd_checks import doubtful_places, has_unsuitable_filter, is_hopeless, new_list, seems_whole, sum_directly
+from .winograd_tiles import FILTER, HALF, INPUT, OUTPUT, POINTS, restore, tiling, transform
 
 _LANES = VECTOR_BYTES // 4
-_HALF = POINTS * 16  # room for the transforms' 36 vectors
 _LEAST_CHANNELS = 6
 
 _TILES, _CHANNELS, _BLOCK_TILES, _BLOCK_CHANNELS, _POINT_STEP, _SIZE, _ACROSS, _COUNT = range(8)
@@ -88,7 +88,7 @@ def _multiply(
 @parallel
 def _products(
     item: int,
-    out: Floats, out_tiles: Int64s, out_cut: Int64s, bias: Floats, finite: Int64s,
+    out: Floats, out_tiles: Int64s, out_cut: Int64s, bias: Floats, doubts: Int64s, limits: Floats,
     a: Floats, a_tiles: Int64s, a_cut: Int64s, a_ready: int, a_rows: Int64s, a_depth: Int64s,
     b: Floats, b_tiles: Int64s, b_cut: Int64s, b_ready: int, b_depth: Int64s,
     width: int, transposed: int, parts: int, share: int, part_step: int, preparing: int, half: Scratch,
@@ -101,7 +101,9 @@ def _products(
         down, across = item // b_cut[_ACROSS], item % b_cut[_ACROSS]
         _block(b, b_tiles, b_cut, 0, down, across, width, half, advanced(out, item * b_cut[_SIZE]))
         return
-    sums = advanced(half, _HALF)
+    if is_hopeless(doubts):
+        return
+    sums = advanced(half, HALF)
     a_room = advanced(sums, out_cut[_SIZE])
     b_room = advanced(a_room, a_cut[_SIZE])
     down, across, part = item // parts // out_cut[_ACROSS], item // parts % out_cut[_ACROSS], item % parts
@@ -120,8 +122,9 @@ def _products(
         else:
             _multiply(zeros(out, WIDEST), WIDEST * lanes(out), *args)
     target = advanced(out, part * part_step)
-    if not restore(out_tiles, sums, out_cut[_POINT_STEP], width, half, target, row, rows, column, columns, bias):
-        finite[0] = 0
+    restore(
+        out_tiles, sums, out_cut[_POINT_STEP], width, half, target, row, rows, column, columns, bias, doubts, limits
+    )
 
 
 def _even(total: int, most: int, grain: int) -> int:
@@ -167,8 +170,7 @@ def _contract(
 ) -> Any:
     """Convolve the image ``a`` with the filters ``b``, or if ``transposed`` with the output's gradient ``b``.
 
-    It declines if the direct engine would be faster or the workspace is too small, and also if a result is not
-    finite, since one infinity spoils its whole tile.
+    It declines if the direct engine would be faster, if the workspace is too small, or if its error could show.
     """
     tiles, channels, columns = len(a) * math.prod(items_for(size, OUTPUT) for size in outputs), a.shape[1], b.shape[1]
     direct = 9 * len(a) * math.prod(outputs) * channels * max(_filled(columns), 1.5 * _LANES)
@@ -180,45 +182,53 @@ def _contract(
     share = depth_blocks = items_for(depth, b_cut[_BLOCK_TILES])
     if transposed:  # a small result of a long sum is shared out by depth, and added up afterwards
         share = max(items_for(depth_blocks, items_for(16, out_cut[_COUNT])), 2)
-    parts, room = items_for(depth_blocks, share), _HALF + a_cut[_SIZE] + b_cut[_SIZE] + out_cut[_SIZE]
+    parts, room = items_for(depth_blocks, share), HALF + a_cut[_SIZE] + b_cut[_SIZE] + out_cut[_SIZE]
     shape = (columns, channels, 3, 3) if transposed else (len(a), *outputs, columns)
     shared = a_shared * a_cut[_COUNT] * a_cut[_SIZE] + b_shared * b_cut[_COUNT] * b_cut[_SIZE]
     if (shared + room * get_num_threads() + a.size + b.size + parts * math.prod(shape)) * a.itemsize > workspace:
         return NotImplemented
 
     a, b = channels_last(a), channels_last(b) if transposed else b.transpose(0, 2, 3, 1)
+    if (seems_whole(a) and seems_whole(b)) if transposed else has_unsuitable_filter(b):
+        return NotImplemented
     a_tiles, b_tiles = tiling(a, INPUT, outputs, before), tiling(b, OUTPUT if transposed else FILTER, outputs)
 
     def prepared(x: Array, tiles: Array, cut: Array) -> Array:
         ready = buffers.empty((int(cut[_COUNT] * cut[_SIZE]),), x.dtype)
-        unused = *[None] * 7, 0, None, None
+        unused = *[None] * 8, 0, None, None
         _products(cut[_COUNT], ready, *unused, x, tiles, cut, 0, None, width, 0, 0, 0, 0, 1, scratch=room)
         return ready
 
-    result, finite = buffers.empty((int(parts), *shape), a.dtype), np.ones(1, np.int64)
+    result = buffers.empty((int(parts), *shape), a.dtype)
+    doubts = new_list(result.size)
     out = result[0].transpose(1, 2, 3, 0) if transposed else result[0]
     _products(
-        out_cut[_COUNT] * parts, out, tiling(out, FILTER if transposed else OUTPUT, outputs), out_cut, bias, finite,
+        out_cut[_COUNT] * parts, out, tiling(out, FILTER if transposed else OUTPUT, outputs), out_cut, bias, *doubts,
         prepared(a, a_tiles, a_cut) if a_shared else a, a_tiles, a_cut, int(a_shared), a_rows, a_depth,
         prepared(b, b_tiles, b_cut) if b_shared else b, b_tiles, b_cut, int(b_shared), b_depth,
         width, transposed, parts, share, out.size, 0, scratch=room,
     )  # fmt: skip
-    if not finite[0]:
+    total = add_up(buffers.empty(shape, a.dtype), result) if parts > 1 else result[0]
+    if (places := doubtful_places(total, parts, *doubts)) is None:
         return NotImplemented
-    if parts > 1:
-        return add_up(buffers.empty(shape, a.dtype), result)
-    return result[0] if transposed else channels_second(out)
+    if len(places) and transposed:  # the same sum, with the images and the channels in each other's roles
+        sum_directly(total.transpose(1, 2, 3, 0), places, a.swapaxes(0, 3), b, None, before)
+    elif len(places):
+        sum_directly(total, places, a, b, bias, before)
+    return total if transposed else channels_second(total)
 
 
-def conv_piece(workspace: int, x: Array, weight: Array, bias: Array | None, window: Window, groups: int) -> Any:
+def conv_piece(x: Array, weight: Array, bias: Array | None, window: Window, groups: int, *, workspace: int) -> Any:
     bias = None if bias is None else dense(bias)
     return _contract(x, window.before, weight.swapaxes(0, 1), bias, window.output(x.shape[2:]), False, workspace)
 
 
-def conv_input_grad_piece(workspace: int, grad: Array, weight: Array, image: Shape, window: Window, groups: int) -> Any:
+def conv_input_grad_piece(
+    grad: Array, weight: Array, image: Shape, window: Window, groups: int, *, workspace: int
+) -> Any:
     before = tuple(2 - pad for pad in window.before)
     return _contract(grad, before, weight[..., ::-1, ::-1], None, image, False, workspace)
 
 
-def conv_weight_grad_piece(workspace: int, x: Array, grad: Array, window: Window, groups: int) -> Any:
+def conv_weight_grad_piece(x: Array, grad: Array, window: Window, groups: int, *, workspace: int) -> Any:
     return _contract(x, window.before, grad, None, grad.shape[2:], True, workspace)

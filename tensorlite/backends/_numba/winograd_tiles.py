@@ -12,9 +12,25 @@ import numpy as np
 
 from .._backend import Array
 from .compiler import Floats, Int64s
-from .copying import blocks, items_for, steps
+from .copying import blocks, clear, items_for, steps
 from .frontend import inline, subroutine
-from .simd import advanced, fma, given, lane_sum, lanes, load, load_spaced, store, store_spaced, zeros
+from .simd import (
+    absolute,
+    advanced,
+    count_true,
+    fma,
+    given,
+    lane_numbers,
+    lane_sum,
+    lanes,
+    load,
+    load_spaced,
+    store,
+    store_spaced,
+    where,
+    zeros,
+)
+from .winograd_checks import SPOILED, note
 
 POINTS = 36
 INPUT, OUTPUT, FILTER = 6, 4, 3  # the kinds of tile, by their side
@@ -23,6 +39,18 @@ INPUT, OUTPUT, FILTER = 6, 4, 3  # the kinds of tile, by their side
 _A, _B = 0.625, 1.6
 _A2, _B2, _A3, _B3 = _A**2, _B**2, _A**3, _B**3
 _AT_A, _AT_B = 1 / (2 * _A2 * (_A2 - _B2)), 1 / (2 * _B2 * (_B2 - _A2))
+
+# Sizes of a result, as shares of its tile's *scale*: the sum of the sizes of the 36 points, which is about 40 results.
+_TINY = 2.0**-20  # rounding alone could have made it
+_SMALL = 2.0**-14  # one in 600 is by chance, but a crowd of them means that something huge is near
+_MODEST = 2.0**-9  # beside such a crowd, these are doubtful too
+_CROWD_IN_LANE = 3
+_FILTER_SCALE = 1 / 6  # a filter's results are this much smaller beside its points than an output's
+_LARGEST_SCALE = 1e36  # below this, no result can overflow
+
+_TALLIES = POINTS * 16  # after room for 36 vectors come the counts of small results, for each channel of a block
+HALF = _TALLIES + 256  # the floats that ``half`` needs
+_SPARE = 24  # restoring needs only so many of the 36 vectors between its passes
 
 _SIDE, _HEIGHT, _WIDTH, _DOWN, _ACROSS, _TOP, _LEFT, _STEPS = range(8)
 
@@ -136,11 +164,48 @@ def transform(
 
 
 @inline
+def _size(values: tuple[Any, ...]) -> Any:
+    """The sum of the sizes of six vectors."""
+    first = absolute(values[0]) + absolute(values[1]) + absolute(values[2])
+    return first + (absolute(values[3]) + absolute(values[4]) + absolute(values[5]))
+
+
+@subroutine
+def _note_doubtful(
+    side: int, half: Floats, rows: int, columns: int, count: int, corner: int, tiles: Int64s, doubts: Int64s,
+    limits: Floats,
+) -> None:  # fmt: skip
+    """List the results below the limits that are at ``_SPARE`` in ``half``, for ``count`` lanes of one tile."""
+    full = lanes(half)
+    bounds, results = advanced(half, _SPARE * full), advanced(half, (_SPARE + 1) * full)
+    for row in range(rows):
+        _store_all(results, 0, full, _from_points(side, *_load_six(half, row * 6 * full, full)))
+        for column in range(columns):
+            at = corner + row * tiles[_STEPS + 1] + column * tiles[_STEPS + 2]
+            if count_true(absolute(load(results, column * full, full)) < load(bounds, 0, full)):
+                for lane in range(min(count, full)):
+                    if -bounds[lane] < results[column * full + lane] < bounds[lane]:
+                        note(doubts, limits, at + lane * tiles[_STEPS + 3], bounds[lane])
+
+
+@inline
+def _crowd_in_vector(side: int, channels: int) -> int:
+    """A wider vector has more small results by chance, and an output's tile has more than a filter's."""
+    return 3 + channels // (16 if side == FILTER else 4)
+
+
+@inline
+def _crowd_in_block(tiles: int) -> int:
+    return 6 + tiles // 24
+
+
+@inline
 def _restore(
     side: int, block: Floats, point_step: int, width: int, half: Floats,
     out: Floats, tiles: Int64s, first: int, count: int, channel: int, channels: int, bias: Floats,
-) -> bool:  # fmt: skip
-    full, faults = lanes(out), zeros(out)
+    doubts: Int64s, limits: Floats,
+) -> None:  # fmt: skip
+    full = lanes(out)
     down, right, deep = tiles[_STEPS + 1], tiles[_STEPS + 2], tiles[_STEPS + 3]
     for tile in range(count):
         top, left, corner = (0, 0, (first + tile) * tiles[_STEPS]) if side == FILTER else _corner(tiles, first + tile)
@@ -149,25 +214,55 @@ def _restore(
             start = panel * width
             for lane in range(start, min(start + width, channels), full):
                 at, rest = panel * POINTS * point_step + tile * width + lane - start, channels - lane
+                scale = zeros(out)
                 for column in range(6):
-                    values = _from_points(side, *_load_six(block, at + column * point_step, 6 * point_step))
-                    _store_all(half, column * full, 6 * full, values)
+                    points = _load_six(block, at + column * point_step, 6 * point_step)
+                    _store_all(half, column * full, 6 * full, _from_points(side, *points))
+                    scale = scale + _size(points)
+                scale = where(lane_numbers(scale) < rest, scale * (_FILTER_SCALE if side == FILTER else 1), 0)
+                if count_true(scale < _LARGEST_SCALE) < full:  # nor is NaN less
+                    doubts[SPOILED] = 1
+                    return
                 shift = load(bias, channel + lane, rest) if given(bias) else zeros(out)
+                origin, small = corner + (channel + lane) * deep, scale * _SMALL
+                least, small_in_lane = scale, zeros(out)
                 for row in range(rows):
                     values = _from_points(side, *_load_six(half, row * 6 * full, full))
-                    faults = fma(values[0] + values[1] + values[2] + values[3], 0, faults)
                     for column in range(side):
-                        to = corner + row * down + column * right + (channel + lane) * deep
+                        to, size = origin + row * down + column * right, absolute(values[column])
                         if side == FILTER:
                             store_spaced(out, to, deep, rest, values[column])
                         elif column < columns:
                             store(out, to, rest, values[column] + shift)
-    return lane_sum(faults) == 0
+                        else:
+                            continue
+                        least = where(size < least, size, least)
+                        small_in_lane = where(size < small, small_in_lane + 1, small_in_lane)
+                if side == OUTPUT:  # where a filter happens to cancel on a flat image, a direct sum does no better
+                    small_in_lane = where(small_in_lane < OUTPUT * OUTPUT, small_in_lane, 0)
+                crowd = 0 if lane_sum(small_in_lane) >= _crowd_in_vector(side, min(rest, full)) else _CROWD_IN_LANE
+                if side == FILTER:  # a huge gradient in one channel may drown one tap here, and one in another tile
+                    tally = load(half, _TALLIES + lane, full) + small_in_lane
+                    store(half, _TALLIES + lane, full, tally)
+                    small_in_lane = where(tally >= _crowd_in_block(count), _CROWD_IN_LANE, small_in_lane)
+                limit = where(small_in_lane >= crowd, scale * _MODEST, scale * _TINY)
+                if count_true(least < limit):
+                    store(half, _SPARE * full, full, limit)
+                    _note_doubtful(side, half, rows, columns, rest, origin, tiles, doubts, limits)
 
 
-@inline
-def restore(tiles: Int64s, block: Floats, point_step: int, width: int, half: Floats, out: Floats, *part: Any) -> bool:
-    """Write some tiles and channels of ``out`` from ``block``, plus a bias. Returns whether all was finite."""
-    if tiles[_SIDE] == FILTER:
-        return _restore(np.int64(FILTER), block, point_step, width, half, out, tiles, *part)
-    return _restore(np.int64(OUTPUT), block, point_step, width, half, out, tiles, *part)
+@subroutine
+def restore(tiles: Int64s, block: Floats, point_step: int, width: int, half: Floats, out: Floats, *part: Any) -> None:
+    """Write some tiles and channels of ``out`` from ``block``, plus a bias, and list the doubtful results."""
+    if tiles[_SIDE] == OUTPUT:
+        _restore(np.int64(OUTPUT), block, point_step, width, half, out, tiles, *part)
+        return
+    count, channels = part[1], part[3]
+    clear(half, _TALLIES, channels + lanes(half))
+    for _ in range(2):  # a channel may prove to have a crowd only after its first tiles have passed
+        _restore(np.int64(FILTER), block, point_step, width, half, out, tiles, *part)
+        crowded = 0
+        for lane in range(0, channels, lanes(half)):
+            crowded += count_true(load(half, _TALLIES + lane, channels - lane) >= _crowd_in_block(count))
+        if not crowded:
+            break

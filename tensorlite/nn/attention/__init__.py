@@ -24,7 +24,10 @@ class SDPBackend(enum.Enum):
 
 @contextlib.contextmanager
 def sdpa_kernel(backends: SDPBackend | Sequence[SDPBackend], set_priority: bool = False) -> Iterator[None]:
-    """A performance hint with no effect: attention is always fused, and differentiates to any order."""
+    """Attention is always fused, and differentiates to any order.
+
+    ``backends`` and ``set_priority`` are only hints.
+    """
     if not all(isinstance(each, SDPBackend) for each in (backends if isinstance(backends, list) else [backends])):
         raise AssertionError(f"sdpa_kernel: needs an SDPBackend or a list of them, got {backends!r}")
     yield

@@ -1,4 +1,4 @@
-"""Activations. The common ones have a kernel for each direction, and the others are written in those."""
+"""Activations. The common ones are primitives, and the others are written in tensor ops."""
 
 from __future__ import annotations
 
@@ -7,14 +7,16 @@ from typing import Any
 
 from ... import _shapes
 from ..._api import sigmoid, tanh, where
-from ..._core.generator import Generator
+from ..._core.generator import Generator, follows_pytorch
 from ..._core.tensor import Tensor
-from ..._dispatch import Pointwise, check_kind
-from ..._dtypes import DType, iinfo
-from ...backends._backend import Kernel
-from ...backends._kernels import activations as kernels
-from ...ops import _activations
-from ...ops._export import checked, in_float32, named
+from ..._dispatch import check_kind
+from ..._dispatch.publishing import checked, named
+from ..._dispatch.shortcuts import planned
+from ..._dtypes import DType, float64, iinfo
+from ..._operations import _activations
+from ..._operations import _layer_activations as primitives
+from ..._operations._checks import is_readable
+from ..._operations._common import in_float32
 from ._shared import applied, composed
 
 __all__ = [
@@ -28,34 +30,11 @@ SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 scaled_tanh = checked(_activations.scaled_tanh)
 
-
-def _fused(forward: Kernel, backward: Kernel, second_derivative: Callable[[Tensor], Tensor]) -> Pointwise:
-    op, op_grad = Pointwise(forward, kinds="f"), Pointwise(backward, kinds="f")
-    op.gradients(lambda grad, x: op_grad(grad, x))
-    op_grad.gradients(lambda outer, x: op_grad(outer, x), lambda outer, grad, x: outer * grad * second_derivative(x))
-    return op
-
-
-def _gated_curvature(x: Tensor, linear: float, cubic: float) -> Tensor:
-    """The second derivative of ``x * sigmoid(linear * x + cubic * x ** 3)``."""
-    bend = cubic * x * x
-    gate, rate = sigmoid(x * (linear + bend)), linear + 3 * bend
-    return gate * (1 - gate) * (2 * rate + 6 * bend + (1 - 2 * gate) * x * rate * rate)
-
-
-_GELUS = {
-    "none": _fused(kernels.gelu, kernels.gelu_grad, lambda x: (2 - x * x) * (-0.5 * x * x).exp() * kernels.NORMAL_PEAK),
-    "tanh": _fused(
-        kernels.gelu_tanh,
-        kernels.gelu_tanh_grad,
-        lambda x: _gated_curvature(x, kernels.GELU_LINEAR, kernels.GELU_CUBIC),
-    ),
-}
-_silu = _fused(kernels.silu, kernels.silu_grad, lambda x: _gated_curvature(x, 1, 0))
-_hardswish = _fused(kernels.hardswish, kernels.hardswish_grad, lambda x: (x.abs() < 3).to(x._dtype) / 3)
+_GELUS = {"none": primitives.GELU, "tanh": primitives.GELU_TANH}
 
 
 @checked
+@planned
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     """Return ``input`` times the normal distribution function at ``input``, or with ``"tanh"`` its approximation."""
     if approximate not in _GELUS:
@@ -63,50 +42,40 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     return _GELUS[approximate](input)
 
 
+@checked
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
     """Return ``input * sigmoid(input)``."""
-    return applied("silu", _silu, inplace, input)
+    return applied("silu", primitives.SILU, inplace, input)
 
 
+@checked
 def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
     """Return ``input * hardsigmoid(input)``."""
-    return applied("hardswish", _hardswish, inplace, input)
+    return applied("hardswish", primitives.HARDSWISH, inplace, input)
 
 
+@checked
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
     """Return ``max(input, 0)``."""
     return applied("relu", _activations.relu, inplace, input)
 
 
-_leaky_relu, _leaky_relu_grad = Pointwise(kernels.leaky_relu, kinds="f"), Pointwise(kernels.leaky_relu_grad, kinds="f")
-_leaky_relu.gradients(lambda grad, x, slope: _leaky_relu_grad(grad, x, slope=slope))
-_leaky_relu_grad.gradients(
-    lambda outer, x, slope: _leaky_relu_grad(outer, x, slope=slope), lambda outer: outer.new_zeros(outer._shape)
-)
-
-
+@checked
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """Scale the negative elements by ``negative_slope``."""
-    return applied("leaky_relu", lambda x: _leaky_relu(x, slope=float(negative_slope)), inplace, input)
-
-
-_hardtanh, _hardtanh_grad = Pointwise(kernels.hardtanh, kinds="uif"), Pointwise(kernels.hardtanh_grad, kinds="f")
-_hardtanh.gradients(lambda grad, x, low, high: _hardtanh_grad(grad, x, low=low, high=high))
-_hardtanh_grad.gradients(
-    lambda outer, x, low, high: _hardtanh_grad(outer, x, low=low, high=high),
-    lambda outer: outer.new_zeros(outer._shape),
-)
+    return applied("leaky_relu", lambda x: primitives.LEAKY_RELU(x, slope=float(negative_slope)), inplace, input)
 
 
 def _limited(x: Tensor, low: float, high: float) -> Tensor:
-    if x._dtype._category != 1:
-        return _hardtanh(x, low=float(low), high=float(high))
+    if not x._dtype._is_integer:
+        return primitives.HARDTANH(x, low=float(low), high=float(high))
     limits = iinfo(x._dtype)
     if not limits.min <= int(low) <= int(high) <= limits.max:
         raise RuntimeError(f"hardtanh: the limits {low} and {high} must fit in {x._dtype}")
-    return _hardtanh(x, low=int(low), high=int(high))
+    return primitives.HARDTANH(x, low=int(low), high=int(high))
 
 
+@checked
 def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
     """Limit each element to ``[min_val, max_val]``. Unlike ``clamp``, it has no gradient at the limits."""
     if min_val > max_val:
@@ -114,81 +83,59 @@ def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace
     return applied("hardtanh", _limited, inplace, input, min_val, max_val)
 
 
+@checked
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
     """Limit each element to ``[0, 6]``."""
     return applied("relu6", _limited, inplace, input, 0, 6)
 
 
-@in_float32
-def _hardsigmoid(input: Tensor) -> Tensor:
-    check_kind("hardsigmoid", input._dtype, "f")
-    return (_limited(input, -3, 3) + 3) / 6
-
-
+@checked
 def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
     """Return ``relu6(input + 3) / 6``."""
-    return applied("hardsigmoid", _hardsigmoid, inplace, input)
+    return applied("hardsigmoid", primitives.HARDSIGMOID, inplace, input)
 
 
-_elu, _elu_grad = Pointwise(kernels.elu, kinds="f"), Pointwise(kernels.elu_grad, kinds="f")
-_elu.gradients(lambda grad, x, depth, rate: _elu_grad(grad, x, depth=depth, rate=rate))
-_elu_grad.gradients(
-    lambda outer, x, depth, rate: _elu_grad(outer, x, depth=depth, rate=rate),
-    lambda outer, grad, x, depth, rate: where(x >= 0, 0, _elu_grad(outer * grad * rate, x, depth=depth, rate=rate)),
-)
-
-
+@checked
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """Return the positive elements, and ``alpha * (exp(input) - 1)`` for the others."""
-    return applied("elu", lambda x: _elu(x, depth=float(alpha), rate=1.0), inplace, input)
+    return applied("elu", lambda x: primitives.ELU(x, depth=float(alpha), rate=1.0), inplace, input)
 
 
+@checked
 def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """Return the positive elements, and ``alpha * (exp(input / alpha) - 1)`` for the others."""
     if not alpha:
         raise RuntimeError("celu: alpha must not be zero")
-    return applied("celu", lambda x: _elu(x, depth=float(alpha), rate=1 / float(alpha)), inplace, input)
+    return applied("celu", lambda x: primitives.ELU(x, depth=float(alpha), rate=1 / float(alpha)), inplace, input)
 
 
+@checked
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
     """Return the multiple of ``elu`` that keeps a mean of zero and a variance of one."""
-    return applied("selu", in_float32(lambda x: SELU_SCALE * _elu(x, depth=SELU_ALPHA, rate=1.0)), inplace, input)
-
-
-def _softplus_curvature(outer: Tensor, grad: Tensor, x: Tensor, beta: float, threshold: float) -> Tensor:
-    gate = sigmoid(x * beta)
-    return where(x * beta > threshold, 0, outer * grad * beta * gate * (1 - gate))
-
-
-_softplus, _softplus_grad = Pointwise(kernels.softplus, kinds="f"), Pointwise(kernels.softplus_grad, kinds="f")
-_softplus.gradients(lambda grad, x, beta, threshold: _softplus_grad(grad, x, beta=beta, threshold=threshold))
-_softplus_grad.gradients(
-    lambda outer, x, beta, threshold: _softplus_grad(outer, x, beta=beta, threshold=threshold), _softplus_curvature
-)
+    return applied(
+        "selu", in_float32(lambda x: SELU_SCALE * primitives.ELU(x, depth=SELU_ALPHA, rate=1.0)), inplace, input
+    )
 
 
 @checked
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """Return ``log(1 + exp(beta * input)) / beta``, or ``input`` itself where ``beta * input > threshold``."""
-    return _softplus(input, beta=float(beta), threshold=float(threshold))
+    return primitives.SOFTPLUS(input, beta=float(beta), threshold=float(threshold))
 
 
 @checked
 def logsigmoid(input: Tensor) -> Tensor:
     """Return ``log(sigmoid(input))``, without overflow."""
-    return _softplus(input, beta=-1.0, threshold=float("inf")).contiguous()
+    return primitives.LOG_SIGMOID(input).contiguous()
 
 
-@in_float32
-def _mish(input: Tensor) -> Tensor:
-    return input * tanh(softplus(input, threshold=float("inf")))
-
-
+@checked
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
     """Return ``input * tanh(softplus(input))``."""
-    return applied("mish", _mish, inplace, input)
+    return applied("mish", primitives.MISH, inplace, input)
 
 
+@checked
 def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
     """Replace the elements that are at most ``threshold`` with ``value``."""
 
@@ -209,6 +156,7 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
     return where(input > 0, input, input * slopes)
 
 
+@checked
 def rrelu(
     input: Tensor,
     lower: float = 1 / 8,
@@ -223,7 +171,11 @@ def rrelu(
         raise RuntimeError(f"rrelu: lower must not be greater than upper, got {lower} and {upper}")
     if not training:
         return leaky_relu(input, (lower + upper) / 2, inplace)
-    slopes = input.new_empty(input._shape).uniform_(lower, upper, generator=generator)
+    if follows_pytorch(generator, input.device) and is_readable(input):  # which draws only where a slope is used
+        drawn = input.new_empty(int((input <= 0).sum()), dtype=float64).uniform_(lower, upper, generator=generator)
+        slopes = input.new_ones(input._shape).masked_scatter(input <= 0, drawn.to(input._dtype))
+    else:
+        slopes = input.new_empty(input._shape).uniform_(lower, upper, generator=generator)
     return applied("rrelu", lambda x: where(x > 0, x, x * slopes).contiguous(), inplace, input)
 
 
@@ -298,10 +250,14 @@ def gumbel_softmax(
 ) -> Tensor:
     """Sample a relaxed one-hot vector. With ``hard`` it is one-hot, and has the gradient of the relaxed one.
 
-    ``eps`` is the least that the uniform noise can be.
+    On a GPU the noise comes from uniform samples, and ``eps`` is the least that one can be.
     """
-    uniform = logits.new_empty(logits._shape).uniform_(generator=generator).clamp(min=eps)
-    soft = ((logits - (-uniform.log()).log()) / tau).softmax(dim)
+    waits = logits.new_empty(logits._shape)
+    if follows_pytorch(generator, logits.device):
+        waits.exponential_(generator=generator)
+    else:
+        waits = -waits.uniform_(generator=generator).clamp(min=eps).log()
+    soft = ((logits - waits.log()) / tau).softmax(dim)
     if not hard:
         return soft
     return soft.new_zeros(soft._shape).scatter_(dim, soft.argmax(dim, True), 1) + (soft - soft.detach())

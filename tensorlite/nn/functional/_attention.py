@@ -6,12 +6,12 @@ import math
 
 from ... import _dtypes
 from ..._core.tensor import Tensor
-from ...ops import _attention
-from ...ops._export import checked
-from ...ops._joining import cat
-from ...ops._padding import pad
-from ...ops._products import linear
+from ..._dispatch.publishing import checked
+from ..._operations import _attention
+from ..._operations._joining import cat
+from ..._operations._padding import pad
 from ._dropout import dropout
+from ._linear import linear
 
 __all__ = ["multi_head_attention_forward", "scaled_dot_product_attention"]
 
@@ -48,6 +48,7 @@ def _joint_mask(
     return padding if attn_mask is None else attn_mask + padding
 
 
+@checked
 def multi_head_attention_forward(
     query: Tensor,
     key: Tensor,
@@ -139,4 +140,7 @@ def multi_head_attention_forward(
         causal = is_causal and key_padding_mask is None
         mixed = scaled_dot_product_attention(q, k, v, None if causal else mask, p, causal)
     joined = mixed.permute(0, 2, 1, 3) if _batch_first else mixed.permute(2, 0, 1, 3)
-    return linear(joined.reshape(query._shape), out_proj_weight, out_proj_bias), attention
+    output = linear(joined.reshape(query._shape), out_proj_weight, out_proj_bias)
+    if _batch_first and batched:
+        output._own_notes().mask_order = 1, 0, 2
+    return output, attention

@@ -10,9 +10,10 @@ from ..._api import arange, as_tensor, cat, stack, where
 from ..._core.modes import LOCAL
 from ..._core.tensor import Tensor
 from ..._dispatch import check_kind
+from ..._operations._checks import fails, is_readable
+from ..._operations._indexing import bounds, span_of
+from ..._operations._losses import reduced
 from ...autograd import Function
-from ...ops._indexing import bounds
-from ...ops._losses import reduced
 from ._shared import composed
 
 __all__ = ["ctc_loss"]
@@ -62,11 +63,14 @@ class _CtcLoss(Function):
 
 def _lengths(name: str, lengths: Any, log_probs: Tensor, most: int) -> Tensor:
     lengths = as_tensor(lengths, device=log_probs.device).reshape(-1)
-    low, high = bounds(lengths)
-    if lengths._dtype._category != 1 or len(lengths) != log_probs._shape[1] or low < 0 or high > most:
+    if (
+        not lengths._dtype._is_integer
+        or len(lengths) != log_probs._shape[1]
+        or fails((lengths >= 0) & (lengths <= most))
+    ):
         raise RuntimeError(
             f"ctc_loss: {name} must be {log_probs._shape[1]} integers from 0 to {most}, "
-            f"got {lengths._describe()}, from {low} to {high}"
+            f"got {lengths._describe()}{span_of(lengths)}"
         )
     return lengths.long()
 
@@ -96,12 +100,15 @@ def ctc_loss(
     targets = targets.reshape(1, targets.numel()) if log_probs.ndim == 2 else targets
     steps = _lengths("input_lengths", input_lengths, scores, len(scores))
     counts = _lengths("target_lengths", target_lengths, scores, targets._shape[-1])
-    if len(targets) != (wanted := len(counts) if targets.ndim == 2 else int(counts.sum())):
+    if len(targets) != len(counts) if targets.ndim == 2 else fails(counts.sum() == len(targets)):
+        wanted = len(counts) if targets.ndim == 2 else int(counts.sum())
         raise RuntimeError(f"{op}: targets needs a first dimension of size {wanted}, got shape {targets._shape}")
-    longest = bounds(counts)[1]
-    used = arange(longest, device=counts.device) < counts[:, None]
+    longest = bounds(counts)[1] if is_readable(counts) else targets._shape[-1]
+    places = arange(longest, device=counts.device)
+    if targets.ndim == 1:
+        targets = targets[((counts.cumsum(0) - counts)[:, None] + places).clamp(max=len(targets) - 1)]
     labels = counts.new_full((len(counts), 2 * longest + 1), blank)
-    labels[:, 1::2][used] = targets if targets.ndim == 1 else targets[:, :longest][used]
+    labels[:, 1::2] = where(places < counts[:, None], targets[:, :longest], blank)
     losses = _CtcLoss.apply(scores, labels, steps, 2 * counts, bool(zero_infinity))
     losses = losses / counts.clamp(min=1) if reduction == "mean" else losses
     return reduced(op, losses.view(log_probs._shape[1:-1]), reduction)

@@ -6,12 +6,14 @@ import functools
 from collections.abc import Callable
 
 from ... import _dtypes, _shapes
-from ..._api import arange, cat, where
+from ..._api import arange, cat, triu_indices, unravel_index, where
 from ..._core.tensor import Tensor
 from ..._dispatch import check_kind
-from ...ops._export import checked
-from ...ops._indexing import bounds
-from ...ops._losses import at_labels, checked_labels, chosen_reduction, class_dim, reduced
+from ..._dispatch.publishing import checked
+from ..._dispatch.shortcuts import planned
+from ..._operations._checks import fails, is_readable
+from ..._operations._indexing import span_of
+from ..._operations._losses import at_labels, checked_labels, chosen_reduction, class_dim, reduced
 from ._shared import at_least, composed
 
 __all__ = [
@@ -21,6 +23,7 @@ __all__ = [
 
 
 @composed
+@planned
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """Return the cosine of the angle between vectors along ``dim``. A length counts as at least ``eps``."""
     dtype, shape = (
@@ -39,6 +42,7 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
 
 
 @composed
+@planned
 def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> Tensor:
     """Return the ``p``-norm of ``x1 - x2 + eps`` over the last dimension."""
     return (x1 - x2 + float(eps)).norm(p, -1, keepdim)
@@ -50,8 +54,7 @@ def pdist(input: Tensor, p: float = 2.0) -> Tensor:
     if input.ndim != 2 or p < 0:
         raise RuntimeError(f"pdist: needs a matrix and p >= 0, got shape {input._shape} and p={p}")
     check_kind("pdist", input._dtype, "f")
-    rows = arange(len(input), device=input.device)
-    first, second = (rows[:, None] < rows).nonzero(as_tuple=True)
+    first, second = triu_indices(len(input), len(input), 1, device=input.device)
     if not input.numel():
         return input.sum(1)[first]
     block = max((1 << 22) // input._shape[1], 1)  # bounds the differences that exist at one time
@@ -203,21 +206,24 @@ def multilabel_margin_loss(
     """
     op = "multilabel_margin_loss"
     scores = _as_scores(op, input)
-    classes, (low, high) = scores._shape[1], bounds(target)
+    classes = scores._shape[1]
     if (
         (target._shape or (1,)) != (input._shape or (1,))
         or target._dtype is not _dtypes.int64
-        or low < -1
-        or high >= classes
+        or fails((target >= -1) & (target < classes))
     ):
         raise RuntimeError(
             f"{op}: the target must be int64 of shape {input._shape}, from -1 to {classes - 1}; "
-            f"got {target._describe()}, from {low} to {high}"
+            f"got {target._describe()}{span_of(target)}"
         )
     labels = target.view(scores._shape)
-    rows, places = ((labels < 0).cumsum(1) == 0).nonzero(as_tuple=True)
-    labels, listed = labels[rows, places], scores.new_zeros(scores._shape, dtype=_dtypes.bool_)
-    listed[rows, labels] = True
-    shortfalls = where(listed[rows], 0, 1 - scores[rows, labels][:, None] + scores[rows]).relu().mean(1)
+    counted = (labels < 0).cumsum(1) == 0
+    listed = labels.new_zeros(labels._shape).scatter_add(1, labels.clamp(min=0), counted.long()) > 0
+    if is_readable(counted):
+        rows, places = counted.nonzero(as_tuple=True)
+    else:  # every place must then be computed, whether it counts or not
+        rows, places = unravel_index(arange(labels.numel(), device=labels.device), labels._shape)
+    leads = scores[rows, labels[rows, places].clamp(min=0)][:, None]
+    shortfalls = where(listed[rows] | ~counted[rows, places][:, None], 0, 1 - leads + scores[rows]).relu().mean(1)
     losses = scores.new_zeros(len(scores)).index_add(0, rows, shortfalls).view(input._shape[:-1])
     return reduced(op, losses, chosen_reduction(size_average, reduce, reduction))

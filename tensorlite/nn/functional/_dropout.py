@@ -4,19 +4,15 @@ from __future__ import annotations
 
 import math
 
-from ..._api import where
-from ..._core.generator import Generator, next_key
+from ..._api import ones_like, where
+from ..._core.generator import Generator
 from ..._core.tensor import Tensor
-from ..._dispatch import Primitive
-from ...backends import _kernels
-from ...ops._export import checked
+from ..._dispatch.publishing import checked
+from ..._operations._dropout import dropped
 from ._activations import SELU_ALPHA, SELU_SCALE
 from ._shared import applied
 
 __all__ = ["alpha_dropout", "dropout", "dropout1d", "dropout2d", "dropout3d", "feature_alpha_dropout"]
-
-_dropout = Primitive(_kernels.dropout, kinds="fc", channels_last=True)
-_dropout.gradients(lambda grad, p, key: _dropout(grad, p=p, key=key))
 
 
 def _dropped(
@@ -38,11 +34,12 @@ def _dropped(
             return x
         if p == 1:
             return x * 0
-        key = next_key(op, generator, x.device)
         if leading is None and not alpha:
-            return _dropout(x, p=float(p), key=key)
+            return dropped(op, x, float(p), generator)
         blocks = x._shape[:leading]
-        scales = _dropout(x.new_ones(blocks + (1,) * (x.ndim - len(blocks))), p=float(p), key=key)
+        scales = dropped(
+            op, x.new_ones(blocks + (1,) * (x.ndim - len(blocks))) if leading else ones_like(x), float(p), generator
+        )
         if not alpha:
             return x * scales
         lowest = -SELU_ALPHA * SELU_SCALE
@@ -51,6 +48,7 @@ def _dropped(
     return applied(op, drop, inplace and training, input)
 
 
+@checked
 def dropout(
     input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False, *, generator: Generator | None = None
 ) -> Tensor:
@@ -84,6 +82,7 @@ def dropout3d(
     return _dropped("dropout3d", input, p, training, inplace, generator, 1 + (input.ndim == 5))
 
 
+@checked
 def alpha_dropout(
     input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False, *, generator: Generator | None = None
 ) -> Tensor:
@@ -91,6 +90,7 @@ def alpha_dropout(
     return _dropped("alpha_dropout", input, p, training, inplace, generator, alpha=True)
 
 
+@checked
 def feature_alpha_dropout(
     input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False, *, generator: Generator | None = None
 ) -> Tensor:

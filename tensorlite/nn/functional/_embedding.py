@@ -1,6 +1,6 @@
 """Embeddings."""
 
-from ...ops._export import checked
+from ..._dispatch.publishing import checked
 from ...sparse import _embedding
 
 __all__ = ["embedding", "embedding_bag"]

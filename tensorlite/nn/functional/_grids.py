@@ -10,8 +10,8 @@ from ... import _dtypes, _shapes
 from ..._api import arange, cat, linspace, stack, where
 from ..._core.tensor import Tensor
 from ..._dispatch import check_kind
+from ..._operations._indexing import GATHER
 from ...backends._kernels.resampling import cubic_weights
-from ...ops._indexing import GATHER
 from ._activations import hardtanh
 from ._shared import composed
 

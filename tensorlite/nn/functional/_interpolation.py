@@ -8,10 +8,12 @@ from typing import Any
 
 from ... import _dtypes, _shapes
 from ..._core.tensor import Tensor
-from ..._dispatch import Primitive, check_kind
+from ..._dispatch import check_kind
+from ..._dispatch.publishing import checked
+from ..._operations import _pooling
+from ..._operations._patches import RESAMPLE
 from ..._shapes import Ints, Shape
-from ...backends._kernels.resampling import Resize, resample
-from ...ops import _pooling
+from ...backends._kernels.resampling import Resize
 from ._shared import composed
 
 __all__ = ["interpolate", "upsample", "upsample_bilinear", "upsample_nearest"]
@@ -26,11 +28,6 @@ _MODES = {name: (name, (1, 2, 3)) for name in ("nearest", "nearest-exact", "area
     "bicubic": ("cubic", (2,)),
     "lanczos": ("lanczos", (2,)),
 }
-
-_resample = Primitive(resample, "upsample", kinds="uf", channels_last=True)
-_resample.gradients(
-    lambda grad, dim, resize: _resample(grad, dim=dim, resize=resize._replace(transposed=not resize.transposed))
-)
 
 
 def _output_size(image: Shape, size: Any, scale_factor: Any, recompute: bool | None) -> tuple[Shape, Sequence[Any]]:
@@ -103,12 +100,16 @@ def interpolate(
             step = (length - 1) / (count - 1) if count > 1 else 0.0
         resize = Resize(length, count, filter, step, bool(align_corners), bool(antialias), precision)
         if pixels and not copies:
-            x = (_resample(x.float(), dim=dim, resize=resize) + 0.5).clamp(0, 255).to(input._dtype)
+            x = (RESAMPLE(x.float(), dim=dim, resize=resize) + 0.5).clamp(0, 255).to(input._dtype)
         else:
-            x = _resample(x, dim=dim, resize=resize)
-    return input.clone() if x is input else x
+            x = RESAMPLE(x, dim=dim, resize=resize)
+    if x is not input:
+        return x
+    order = _shapes.channels_last_order(x.ndim)  # the only layout that a resized image keeps
+    return x._copy_in_order(order if x.ndim > 3 and x._dense_order() == order else None)
 
 
+@checked
 def upsample(
     input: Tensor,
     size: Ints | None = None,
@@ -120,11 +121,13 @@ def upsample(
     return interpolate(input, size, scale_factor, mode, align_corners)
 
 
+@checked
 def upsample_nearest(input: Tensor, size: Ints | None = None, scale_factor: Scales | None = None) -> Tensor:
     """Return :func:`interpolate` with ``mode="nearest"``."""
     return interpolate(input, size, scale_factor)
 
 
+@checked
 def upsample_bilinear(input: Tensor, size: Ints | None = None, scale_factor: Scales | None = None) -> Tensor:
     """Return :func:`interpolate` with ``mode="bilinear"`` and ``align_corners=True``."""
     return interpolate(input, size, scale_factor, "bilinear", True)

@@ -6,8 +6,8 @@ from typing import Any
 
 from ..._api import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
 from ..._core.tensor import Tensor
-from ...ops import _losses, _products
-from ...ops._export import checked
+from ..._dispatch.publishing import checked
+from ..._operations import _losses, _products
 
 __all__ = [
     "bilinear", "conv1d", "conv2d", "conv3d", "conv_tbc", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d",

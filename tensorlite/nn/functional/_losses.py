@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import math
-import warnings
 
 from ... import _shapes
 from ..._api import where
 from ..._core.tensor import Tensor
-from ..._dispatch import Pointwise, check_kind
-from ...backends._backend import Array, Backend
-from ...backends._kernels import require
-from ...ops import _losses
-from ...ops._export import checked
-from ...ops._losses import chosen_reduction, reduced
+from ..._dispatch import check_kind
+from ..._dispatch.publishing import checked
+from ..._dispatch.shortcuts import planned
+from ..._operations import _losses
+from ..._operations._checks import require, warn
+from ..._operations._elementwise_losses import BINARY_CROSS_ENTROPY, HUBER
+from ..._operations._losses import chosen_reduction, reduced
 from ._activations import logsigmoid
 from ._shared import at_least, composed
 
@@ -31,7 +31,7 @@ topk_accuracy = checked(_losses.topk_accuracy)
 def _difference(op: str, input: Tensor, target: Tensor, weight: Tensor | None = None) -> Tensor:
     if input._shape != target._shape:
         _shapes.broadcast(op, input._shape, target._shape)
-        warnings.warn(f"{op}: the target {target._shape} is broadcast against the input {input._shape}", stacklevel=5)
+        warn(f"{op}: the target {target._shape} is broadcast against the input {input._shape}")
     if weight is not None and weight._shape != input._shape:
         raise ValueError(f"{op}: the weight must have the input's shape, {input._shape}, got {weight._shape}")
     difference = input - (target.to(input._dtype) if target._dtype._kind == "b" else target)
@@ -44,6 +44,7 @@ def _weighted_mean(op: str, losses: Tensor, weight: Tensor | None, reduction: st
 
 
 @composed
+@planned
 def mse_loss(
     input: Tensor,
     target: Tensor,
@@ -58,6 +59,7 @@ def mse_loss(
 
 
 @composed
+@planned
 def l1_loss(
     input: Tensor,
     target: Tensor,
@@ -71,16 +73,8 @@ def l1_loss(
     return _weighted_mean("l1_loss", errors, weight, chosen_reduction(size_average, reduce, reduction))
 
 
-@Pointwise.define(kinds="f")
-def _huber(backend: Backend, error: Array, *, delta: float) -> Array:
-    size = backend.xp.abs(error)
-    return backend.xp.where(size < delta, 0.5 * size * size, delta * (size - 0.5 * delta))
-
-
-_huber.gradients(lambda grad, error, delta: grad * error.clamp(-delta, delta))
-
-
 @composed
+@planned
 def huber_loss(
     input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0, weight: Tensor | None = None
 ) -> Tensor:
@@ -88,11 +82,12 @@ def huber_loss(
     if not delta > 0:
         raise RuntimeError(f"huber_loss: delta must be positive, got {delta}")
     check_kind("huber_loss", input._dtype, "f")  # the result has its dtype
-    losses = _huber(_difference("huber_loss", input, target, weight), delta=float(delta)).to(input._dtype)
+    losses = HUBER(_difference("huber_loss", input, target, weight), delta=float(delta)).to(input._dtype)
     return reduced("huber_loss", losses if weight is None else losses * weight, reduction)
 
 
 @composed
+@planned
 def smooth_l1_loss(
     input: Tensor,
     target: Tensor,
@@ -105,7 +100,7 @@ def smooth_l1_loss(
     if not beta >= 0:
         raise RuntimeError(f"smooth_l1_loss: beta must not be negative, got {beta}")
     errors = _difference("smooth_l1_loss", input, target)
-    losses = _huber(errors, delta=float(beta)) / beta if beta else errors.abs()
+    losses = HUBER(errors, delta=float(beta)) / beta if beta else errors.abs()
     return reduced("smooth_l1_loss", losses, chosen_reduction(size_average, reduce, reduction))
 
 
@@ -119,22 +114,8 @@ def _check_binary(op: str, input: Tensor, target: Tensor, *weights: Tensor | Non
             _shapes.check_broadcasts_to(op, "a weight", weight._shape, input._shape)
 
 
-@Pointwise.define(kinds="f")
-def _binary_cross_entropy(backend: Backend, p: Array, target: Array) -> Array:
-    xp = backend.xp
-    for name, x in (("input", p), ("target", target)):
-        complaint = RuntimeError, f"binary_cross_entropy: all elements of {name} should be between 0 and 1"
-        require(backend, (x >= 0) & (x <= 1), complaint)
-    return (target - 1.0) * xp.maximum(xp.log1p(-p), -100.0) - target * xp.maximum(xp.log(p), -100.0)
-
-
-_binary_cross_entropy.gradients(
-    lambda grad, p, target: grad * (p - target) / (p * (1 - p)).clamp(min=1e-12),
-    lambda grad, p: grad * ((-p).log1p() - p.log()),
-)
-
-
 @composed
+@planned
 def binary_cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -148,11 +129,12 @@ def binary_cross_entropy(
     _check_binary(op, input, target, weight)
     if input._dtype is not target._dtype:
         raise RuntimeError(f"{op}: the target must have the input's dtype, {input._dtype}, got {target._dtype}")
-    losses = _binary_cross_entropy(input, target)
+    losses = BINARY_CROSS_ENTROPY(input, target)
     return reduced(op, losses if weight is None else losses * weight, chosen_reduction(size_average, reduce, reduction))
 
 
 @composed
+@planned
 def binary_cross_entropy_with_logits(
     input: Tensor,
     target: Tensor,
@@ -197,6 +179,7 @@ def soft_margin_loss(
 
 
 @composed
+@planned
 def kl_div(
     input: Tensor,
     target: Tensor,
@@ -209,7 +192,7 @@ def kl_div(
     for x in (input, target):
         check_kind("kl_div", x._dtype, "f")
     reduction = chosen_reduction(size_average, reduce, reduction)
-    losses = target.exp() * (target - input) if log_target else target * (where(target == 0, 1, target).log() - input)
+    losses = target.exp() * (target - input) if log_target else target.xlogy(target) - target * input
     if reduction == "batchmean":
         return losses.sum() / (input._shape or (1,))[0]
     return reduced("kl_div", losses, reduction)
@@ -243,8 +226,7 @@ def gaussian_nll_loss(
     ``var`` has the input's shape, apart from one size of 1 or a missing last dimension. It counts as at least ``eps``.
     """
     op, var = "gaussian_nll_loss", var if isinstance(var, Tensor) else input.new_full(input._shape, var)
-    if (var < 0).any():
-        raise ValueError(f"{op}: var has negative entries")
+    require(~(var < 0), f"{op}: var has negative entries", ValueError)
     var = var.unsqueeze(-1) if input._shape and var._shape == input._shape[:-1] else var
     if var.ndim != input.ndim or [a for a, b in zip(var._shape, input._shape) if a != b] not in ([], [1]):
         raise ValueError(f"{op}: var of shape {var._shape} does not suit an input of shape {input._shape}")

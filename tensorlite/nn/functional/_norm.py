@@ -9,79 +9,18 @@ from typing import Any
 from ... import _dtypes, _shapes
 from ..._core.modes import LOCAL, no_grad
 from ..._core.tensor import Tensor
-from ..._dispatch import Primitive, check_kind
+from ..._dispatch import check_kind
+from ..._dispatch.publishing import checked
+from ..._dispatch.shortcuts import planned
+from ..._operations import _norm, _padding
+from ..._operations._common import in_float32
+from ..._operations._sample_norm import GROUP_NORM, LAYER_NORM
 from ..._shapes import Ints, Shape
-from ...backends._backend import Array, Backend
-from ...backends._kernels import sample_norm as kernels
-from ...backends._kernels.memory import reshape
-from ...ops import _norm, _padding
-from ...ops._export import checked, in_float32
 from ._shared import composed
 
 __all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "local_response_norm", "normalize", "rms_norm"]
 
 batch_norm = checked(_norm.batch_norm)
-
-_STATISTICS, _PARAMETER_GRADS = ("mean", "invstd"), ("weight_grad", "bias_grad")
-
-
-def _reshaped(backend: Backend, x: Array | None, shape: Shape) -> Array:
-    return x if x is None else reshape(backend, x, shape)
-
-
-# These two reshape arrays and not tensors, which would put four more nodes on the tape.
-@Primitive.define("native_layer_norm", kinds="f", extras=_STATISTICS)
-def _layer_norm(backend: Backend, x: Array, weight: Array, bias: Array, *, shape: Shape, eps: float) -> Any:
-    weight, bias = _reshaped(backend, weight, (-1,)), _reshaped(backend, bias, (-1,))
-    rows, mean, invstd = kernels.layer_norm(
-        backend, _reshaped(backend, x, (-1, math.prod(shape))), weight, bias, eps=eps
-    )
-    return _reshaped(backend, rows, x.shape), mean, invstd
-
-
-@Primitive.define(kinds="f", extras=_PARAMETER_GRADS)
-def _layer_norm_grad(
-    backend: Backend, grad: Array, x: Array, weight: Array, mean: Array, invstd: Array, *, shape: Shape
-) -> Any:
-    grad, rows = (_reshaped(backend, each, (mean.shape[0], -1)) for each in (grad, x))
-    grads = kernels.layer_norm_grad(backend, grad, rows, _reshaped(backend, weight, (-1,)), mean, invstd)
-    return [_reshaped(backend, *pair) for pair in zip(grads, (x.shape, shape, shape))]
-
-
-_group_norm = Primitive(kernels.group_norm, "native_group_norm", kinds="f", extras=_STATISTICS, channels_last=True)
-_group_norm_grad = Primitive(kernels.group_norm_grad, kinds="f", extras=_PARAMETER_GRADS, channels_last=True)
-
-
-def _composed_grads(grad: Tensor, x: Tensor, weight: Tensor | None, rows: int, shape: Shape, eps: float) -> Any:
-    """The gradients of either norm in tensor ops. The weight and the bias broadcast from ``shape``."""
-    centred = x.reshape(rows, -1) - x.reshape(rows, -1).mean(1, True)
-    invstd = (centred.square().mean(1, True) + eps).rsqrt()
-    normalised, scaled = centred * invstd, (grad if weight is None else grad * weight.reshape(shape)).reshape(rows, -1)
-    input_grad = (scaled - scaled.mean(1, True) - normalised * (scaled * normalised).mean(1, True)) * invstd
-    return (
-        input_grad.reshape(x._shape),
-        (grad * normalised.reshape(x._shape)).sum_to_size(shape),
-        grad.sum_to_size(shape),
-    )
-
-
-def _layer_grads(
-    grad: Tensor, x: Tensor, weight: Tensor | None, mean: Tensor, invstd: Tensor, shape: Shape, eps: float
-) -> Any:
-    if LOCAL.state.recording:
-        return _composed_grads(grad, x, weight, len(mean), shape, eps)
-    return _layer_norm_grad(grad, x, weight, mean, invstd, shape=shape)
-
-
-def _group_grads(grad: Tensor, x: Tensor, weight: Tensor | None, mean: Tensor, invstd: Tensor, eps: float) -> Any:
-    if not LOCAL.state.recording:
-        return _group_norm_grad(grad, x, weight, mean, invstd)
-    input_grad, *others = _composed_grads(grad, x, weight, len(mean), x._shape[1:2] + (1,) * (x.ndim - 2), eps)
-    return input_grad, *(each.reshape(-1) for each in others)
-
-
-_layer_norm.gradient(_layer_grads)
-_group_norm.gradient(_group_grads)
 
 
 def _normalised_shape(op: str, input: Tensor, normalized_shape: Ints) -> Shape:
@@ -94,11 +33,12 @@ def _normalised_shape(op: str, input: Tensor, normalized_shape: Ints) -> Shape:
 def _operands(op: str, input: Tensor, shape: Shape, weight: Tensor | None, bias: Tensor | None) -> list[Any]:
     """Check the parameters. Half precision works in float32, and may come with float32 parameters."""
     check_kind(op, input._dtype, "f")
-    dtype = _dtypes.promote_types(input._dtype, _dtypes.float32)
+    dtype = _dtypes.float32 if input._dtype in _dtypes.HALF_PRECISION else input._dtype
     for name, x in (("weight", weight), ("bias", bias)):
         if x is not None and (x._shape != shape or x._dtype not in (input._dtype, dtype)):
             raise RuntimeError(f"{op}: the {name} must be {input._dtype._name} of shape {shape}, got {x._describe()}")
-    return [x if x is None or x._dtype is dtype else x.to(dtype) for x in (input, weight, bias)]
+    operands = [input, weight, bias]
+    return operands if dtype is input._dtype else [x if x is None else x.to(dtype) for x in operands]
 
 
 def _of_empty(input: Tensor, *parameters: Tensor | None) -> Tensor:
@@ -107,15 +47,18 @@ def _of_empty(input: Tensor, *parameters: Tensor | None) -> Tensor:
 
 
 @checked
+@planned
 def layer_norm(
     input: Tensor, normalized_shape: Ints, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
 ) -> Tensor:
     """Give the last dimensions, of sizes ``normalized_shape``, mean zero and variance one. Then scale and shift."""
     shape = _normalised_shape("layer_norm", input, normalized_shape)
-    operands = _operands("layer_norm", input, shape, weight, bias)
-    if 0 in input._shape:
+    x, scale, shift = _operands("layer_norm", input, shape, weight, bias)
+    if not input._description.numel:
         return _of_empty(input, weight, bias)
-    output = _layer_norm(*operands, shape=shape, eps=float(eps))[0]
+    may_need_grad = x._node or x._view or scale is not None or shift is not None
+    for_backward = bool(may_need_grad and LOCAL.state.recording)
+    output = LAYER_NORM(x, scale, shift, shape=shape, eps=float(eps), with_statistics=for_backward)[0]
     return output if output._dtype is input._dtype else output.to(input._dtype)
 
 
@@ -132,7 +75,7 @@ def group_norm(
         raise ValueError(f"group_norm: needs more than 1 value per group, got shape {input._shape}")
     if 0 in input._shape:
         return _of_empty(input, weight, bias)
-    return _group_norm(*operands, groups=groups, eps=float(eps))[0].to(input._dtype)
+    return GROUP_NORM(*operands, groups=groups, eps=float(eps))[0].to(input._dtype)
 
 
 @checked
@@ -156,11 +99,12 @@ def instance_norm(
     with no_grad():
         for running, statistic in ((running_mean, Tensor.mean), (running_var, Tensor.var)):
             if running is not None and input.numel():
-                running.lerp_(statistic(input.to(running._dtype), range(2, input.ndim)).mean(0), momentum)
+                running.lerp_(statistic(input.detach().to(running._dtype), range(2, input.ndim)).mean(0), momentum)
     return output
 
 
 @checked
+@planned
 def rms_norm(input: Tensor, normalized_shape: Ints, weight: Tensor | None = None, eps: float | None = None) -> Tensor:
     """Divide the last dimensions, of sizes ``normalized_shape``, by their root mean square. Then scale."""
     shape = _normalised_shape("rms_norm", input, normalized_shape)
@@ -188,6 +132,7 @@ def local_response_norm(input: Tensor, size: int, alpha: float = 1e-4, beta: flo
 
 
 @functools.partial(checked, takes_out=True)
+@planned
 @in_float32
 def normalize(input: Tensor, p: float = 2.0, dim: Ints = 1, eps: float = 1e-12) -> Tensor:
     """Divide by the ``p``-norm over ``dim``, or by ``eps`` if that is larger."""

@@ -11,10 +11,9 @@ from ... import _dtypes, _shapes
 from ..._api import arange, where
 from ..._core.tensor import Tensor
 from ..._dispatch import check_kind
-from ..._shapes import Ints
-from ...ops._conv import check_rank, per_dimension
-from ...ops._export import checked, named
-from ...ops._pooling import (
+from ..._dispatch.publishing import checked, named
+from ..._operations._conv import check_rank, per_dimension
+from ..._operations._pooling import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
     adaptive_avg_pool3d,
@@ -28,6 +27,7 @@ from ...ops._pooling import (
     max_pool2d,
     max_pool3d,
 )
+from ..._shapes import Ints
 from ._shared import composed
 
 __all__ = [

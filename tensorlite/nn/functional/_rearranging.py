@@ -6,12 +6,12 @@ import math
 from typing import Any
 
 from ..._core.tensor import Tensor
-from ..._dispatch import Primitive
+from ..._dispatch.publishing import checked
+from ..._operations import _indexing, _padding
+from ..._operations._conv import batched, check_rank, per_dimension
+from ..._operations._patches import FOLD, UNFOLD
 from ..._shapes import Ints, Shape
-from ...backends._kernels import Window, patches
-from ...ops import _indexing, _padding
-from ...ops._conv import batched, check_rank, per_dimension
-from ...ops._export import checked
+from ...backends._kernels import Window
 
 __all__ = [
     "channel_shuffle", "fold", "native_channel_shuffle", "one_hot", "pad", "pixel_shuffle", "pixel_unshuffle", "unfold",
@@ -19,10 +19,6 @@ __all__ = [
 
 one_hot = checked(_indexing.one_hot)
 pad = checked(_padding.pad)
-
-_unfold, _fold = Primitive(patches.unfold, kinds="bfc"), Primitive(patches.fold, kinds="bfc")
-_unfold.gradients(lambda grad, x_shape, window: _fold(grad, image=x_shape[2:], window=window))
-_fold.gradients(lambda grad, window: _unfold(grad, window=window))
 
 
 def _window(op: str, image: Shape, kernel_size: Any, dilation: Any, padding: Any, stride: Any) -> Window:
@@ -43,7 +39,7 @@ def unfold(input: Tensor, kernel_size: Ints, dilation: Ints = 1, padding: Ints =
     """Lay out the sliding windows of images as (batch, channels * kernel elements, positions)."""
     check_rank("unfold", input._shape, 2)
     window = _window("unfold", input._shape[-2:], kernel_size, dilation, padding, stride)
-    return batched(2, lambda x: _unfold(x, window=window), input)
+    return batched(2, lambda x: UNFOLD(x, window=window), input)
 
 
 @checked
@@ -57,7 +53,7 @@ def fold(
     taps, positions = math.prod(window.size), math.prod(window.output(image))
     if input._shape[-2] % taps or input._shape[-1] != positions:
         raise RuntimeError(f"fold: the input must be (batch, channels * {taps}, {positions}), got shape {input._shape}")
-    return batched(1, lambda x: _fold(x, image=image, window=window), input)
+    return batched(1, lambda x: FOLD(x, image=image, window=window), input)
 
 
 def _shuffled(input: Tensor, parts: Shape, order: Shape, shape: Shape) -> Tensor:

@@ -10,7 +10,7 @@ from ... import _dtypes
 from ..._api import where
 from ..._core import writes
 from ..._core.tensor import Tensor
-from ...ops._export import F, checked
+from ..._dispatch.publishing import F, checked
 
 
 def composed(definition: F) -> F:
@@ -18,9 +18,13 @@ def composed(definition: F) -> F:
 
     @functools.wraps(definition)
     def run(*args: Any, **kwargs: Any) -> Any:
-        dtypes = {x._dtype for x in (*args, *kwargs.values()) if isinstance(x, Tensor) and x._dtype._differentiable}
-        if dtypes.isdisjoint(_dtypes.HALF_PRECISION):
+        given = (*args, *kwargs.values()) if kwargs else args
+        for x in given:
+            if isinstance(x, Tensor) and x._dtype in _dtypes.HALF_PRECISION:
+                break
+        else:
             return definition(*args, **kwargs)
+        dtypes = {x._dtype for x in given if isinstance(x, Tensor) and x._dtype._differentiable}
         result = definition(*map(_widened, args), **{name: _widened(x) for name, x in kwargs.items()})
         return result.to(functools.reduce(_dtypes.promote_types, dtypes))
 

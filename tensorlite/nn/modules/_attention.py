@@ -19,6 +19,8 @@ __all__ = ["MultiheadAttention"]
 class MultiheadAttention(Module):
     """Attention with several heads. See :func:`~tensorlite.nn.functional.multi_head_attention_forward`."""
 
+    _added_settings = (("_qkv_same_embed_dim", True),)
+
     def __init__(
         self,
         embed_dim: int,

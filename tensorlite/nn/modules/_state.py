@@ -5,6 +5,7 @@ Programs override ``_save_to_state_dict`` and ``_load_from_state_dict``, so thos
 
 from __future__ import annotations
 
+import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -58,7 +59,15 @@ def _load_tensor(module: Stateful, prefix: str, name: str, own: Any, value: Any,
     value = value[0] if value._shape == (1,) and not own._shape else value  # from before there were 0-d tensors
     if value._shape != own._shape:
         return f"size mismatch for {prefix}{name}: the checkpoint has {value.shape}, and the model {own.shape}."
+    if not assign and value.is_meta and not own.is_meta:
+        return f"{prefix}{name} is on the meta device in the checkpoint, so it has no values to copy."
     if not assign:
+        if own.is_meta and not value.is_meta:
+            warnings.warn(
+                f"for {prefix}{name}: copying from a non-meta parameter to a meta one keeps no values, and so is a "
+                "no-op. Pass `assign=True` to take the checkpoint's tensors, or call to_empty() first.",
+                stacklevel=2,
+            )
         own.copy_(value)
     elif isinstance(own, Parameter):
         param = value if isinstance(value, Parameter) else Parameter(value, False)

@@ -199,6 +199,8 @@ class GLU(_FunctionLayer, function=F.glu):
 
 
 class _AlongDim(_FunctionLayer):
+    _added_settings = (("dim", None),)
+
     def __init__(self, dim: int | None = None) -> None:
         self._keep(dim=dim)
 

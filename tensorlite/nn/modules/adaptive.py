@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 from ..._api import cat
 from ..._core.tensor import Tensor
 from ..._dtypes import DType
-from ...ops._indexing import bounds
-from ...ops._losses import at_labels
+from ..._operations._checks import fails, is_readable
+from ..._operations._indexing import span_of
+from ..._operations._losses import at_labels
 from .container import ModuleList, Sequential
 from .linear import Linear
 from .module import Module
@@ -59,13 +60,16 @@ class AdaptiveLogSoftmaxWithLoss(Module):
 
     def forward(self, input_: Tensor, target_: Tensor) -> _ASMoutput:
         """Return the log-probability of each target, and minus their mean."""
-        low, high = bounds(target_)
-        if input_.ndim > 2 or input_._shape[:-1] != target_._shape or low < 0 or high >= self.n_classes:
+        is_label = (target_ >= 0) & (target_ < self.n_classes)
+        if input_.ndim > 2 or input_._shape[:-1] != target_._shape or fails(is_label):
             raise RuntimeError(
                 f"AdaptiveLogSoftmaxWithLoss: needs (batch, features) and (batch,) labels below {self.n_classes}; "
-                f"got {input_._shape} and {target_._shape}, from {low} to {high}"
+                f"got {input_._shape} and {target_._shape}{span_of(target_)}"
             )
         x, labels = input_.reshape(-1, input_._shape[-1]), target_.reshape(-1)
+        if not is_readable(labels):  # every cluster must then be computed for every row
+            output = at_labels(self.log_prob(x), labels)
+            return _ASMoutput(output.view(target_._shape), -output.mean())
         in_head, output = labels.clone(), x.new_zeros(len(x))
         for number, (first, stop) in enumerate(itertools.pairwise(self.cutoffs)):
             (rows,) = ((labels >= first) & (labels < stop)).nonzero(as_tuple=True)
@@ -82,6 +86,8 @@ class AdaptiveLogSoftmaxWithLoss(Module):
 
     def predict(self, input: Tensor) -> Tensor:
         """Return the likeliest class of each row."""
+        if not is_readable(input):
+            return self.log_prob(input).argmax(1)
         best = self.head(input).argmax(1)
         rare = best >= self.shortlist_size
         best[rare] = self.log_prob(input[rare]).argmax(1)

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from ... import _dtypes, distributed
 from ..._api import ones, zeros
 from ..._core.tensor import Tensor
-from ...ops._steps import advance
+from ..._operations._steps import advance
 from .. import functional as F
 from ._synced import synced_batch_norm
 from .module import Module
@@ -65,7 +65,11 @@ class _NormBase(_Affine):
         self, state_dict: dict[str, Any], prefix: str, local_metadata: dict[str, Any], *others: Any, **named: Any
     ) -> None:
         if self.track_running_stats and (local_metadata.get("version") or 1) < 2:
-            state_dict.setdefault(f"{prefix}num_batches_tracked", self.num_batches_tracked)
+            count = self.num_batches_tracked
+            is_unknown = count is not None and count.is_meta
+            state_dict.setdefault(
+                f"{prefix}num_batches_tracked", count.new_zeros((), device="cpu") if is_unknown else count
+            )
         super()._load_from_state_dict(state_dict, prefix, local_metadata, *others, **named)
 
     def extra_repr(self) -> str:
@@ -79,7 +83,7 @@ class _BatchNorm(_NormBase):
         counting = self.training and self.track_running_stats and self.num_batches_tracked is not None
         momentum = self.momentum
         if momentum is None:  # every batch so far weighs the same
-            momentum = 1 / (self.num_batches_tracked.item() + 1) if counting else 0.0
+            momentum = 1 / (self.num_batches_tracked.item() + 1) if counting and not input.is_meta else 0.0
         frozen = self.training and not self.track_running_stats
         mean, variance = (None, None) if frozen else (self.running_mean, self.running_var)
         output = self._normalise(input, mean, variance, momentum)

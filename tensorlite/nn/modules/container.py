@@ -29,6 +29,9 @@ class _Indexed(Module):
             raise IndexError(f"index {index} is out of range for {len(self)} modules")
         return next(itertools.islice(self._modules, operator.index(index) % len(self), None))
 
+    def _next_name(self) -> str:
+        return next(name for number in itertools.count(len(self)) if (name := str(number)) not in self._modules)
+
     def _renumber(self, modules: Iterable[Module]) -> None:
         self._modules = {str(number): module for number, module in enumerate(modules)}
 
@@ -41,26 +44,25 @@ class _Indexed(Module):
         )
 
     def __setitem__(self, index: int, module: Module) -> None:
-        self.add_module(self._name_at(index), module)
+        setattr(self, self._name_at(index), module)
 
     def __delitem__(self, index: int | slice) -> None:
-        modules = list(self)
+        modules = list(self._modules.values())
         del modules[index]
         self._renumber(modules)
 
     def append(self, module: Module) -> Self:
-        self.add_module(next(name for n in itertools.count(len(self)) if (name := str(n)) not in self._modules), module)
+        self.add_module(self._next_name(), module)
         return self
 
-    def extend(self, modules: Iterable[Module]) -> Self:
+    def _add_all(self, modules: Iterable[Module]) -> Self:
         for module in list(modules):
-            self.append(module)
+            self.add_module(self._next_name(), module)
         return self
-
-    __iadd__ = extend
 
     def insert(self, index: int, module: Module) -> Self:
-        *modules, last = self.append(module)
+        Module.add_module(self, self._next_name(), module)  # for its checks; as in PyTorch, no override is called
+        *modules, last = self._modules.values()
         self._renumber([*modules[:index], last, *modules[index:]])
         return self
 
@@ -86,6 +88,14 @@ class Sequential(_Indexed):
             raise ValueError(f"Sequential: only a Sequential can be added, got {type(other).__name__}")
         return Sequential(*self, *other)
 
+    def __iadd__(self, other: Sequential) -> Self:
+        return self._add_all(other)
+
+    def extend(self, modules: Iterable[Module]) -> Self:
+        for module in list(modules):
+            self.append(module)
+        return self
+
     def __mul__(self, times: int) -> Sequential:
         if operator.index(times) < 1:
             raise ValueError(f"Sequential: can be repeated once or more, got {times}")
@@ -94,10 +104,10 @@ class Sequential(_Indexed):
     __rmul__ = __mul__
 
     def __imul__(self, times: int) -> Self:
-        return self.extend(list(self * times)[len(self) :])
+        return self._add_all(list(self * times)[len(self) :])
 
     def forward(self, input: Any) -> Any:
-        for module in self._modules.values():
+        for module in self:
             input = module(input)
         return input
 
@@ -107,7 +117,14 @@ class ModuleList(_Indexed):
 
     def __init__(self, modules: Iterable[Module] | None = None) -> None:
         super().__init__()
-        self.extend(() if modules is None else modules)
+        if modules is not None:
+            self.__iadd__(modules)
+
+    def extend(self, modules: Iterable[Module]) -> Self:
+        return self._add_all(modules)
+
+    def __iadd__(self, modules: Iterable[Module]) -> Self:
+        return self.extend(modules)
 
     def _part(self, names: list[str]) -> ModuleList:
         return type(self)([self._modules[name] for name in names])
@@ -130,7 +147,8 @@ class ModuleDict(Module):
 
     def __init__(self, modules: Mapping[str, Module] | Iterable[tuple[str, Module]] | None = None) -> None:
         super().__init__()
-        self.update(() if modules is None else modules)
+        if modules is not None:
+            self.update(modules)
 
     def __getitem__(self, key: str) -> Any:
         return self._modules[key]
@@ -147,6 +165,9 @@ class ModuleDict(Module):
     def __iter__(self) -> Iterator[str]:
         return iter(self._modules)
 
+    def __contains__(self, key: str) -> bool:
+        return key in self._modules
+
     def keys(self) -> KeysView[str]:
         return self._modules.keys()
 
@@ -157,7 +178,9 @@ class ModuleDict(Module):
         return self._modules.items()
 
     def pop(self, key: str) -> Any:
-        return self._modules.pop(key)
+        module = self[key]
+        del self[key]
+        return module
 
     def clear(self) -> None:
         self._modules.clear()
@@ -184,7 +207,8 @@ class ParameterList(Module):
     def __init__(self, values: Iterable[Any] | None = None) -> None:
         super().__init__()
         self._size = 0
-        self.extend(() if values is None else values)
+        if values is not None:
+            self.__iadd__(values)
 
     def __len__(self) -> int:
         return self._size
@@ -200,8 +224,8 @@ class ParameterList(Module):
         return (self[at] for at in range(self._size))
 
     def append(self, value: Any) -> Self:
-        setattr(self, str(self._size), _as_member(value))
         self._size += 1
+        self[self._size - 1] = value
         return self
 
     def extend(self, values: Iterable[Any]) -> Self:
@@ -211,7 +235,8 @@ class ParameterList(Module):
             self.append(value)
         return self
 
-    __iadd__ = extend
+    def __iadd__(self, values: Iterable[Any]) -> Self:
+        return self.extend(values)
 
     def extra_repr(self) -> str:
         return "\n".join(f"  ({at}): {_summary(value)}" for at, value in enumerate(self))
@@ -223,7 +248,8 @@ class ParameterDict(Module):
     def __init__(self, parameters: Any = None) -> None:
         super().__init__()
         self._keys: dict[str, None] = {}
-        self.update(() if parameters is None else parameters)
+        if parameters is not None:
+            self.update(parameters)
 
     def __getitem__(self, key: str) -> Any:
         return getattr(self, key)
@@ -258,7 +284,8 @@ class ParameterDict(Module):
         return self[key] if key in self._keys else default
 
     def setdefault(self, key: str, default: Any = None) -> Any:
-        self[key] = self.get(key, default)
+        if key not in self._keys:
+            self[key] = default
         return self[key]
 
     def pop(self, key: str) -> Any:

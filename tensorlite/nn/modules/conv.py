@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 
 from ..._core.tensor import Tensor
 from ..._dtypes import DType
+from ..._operations._conv import same_padding
 from ..._shapes import Ints, Shape, as_ints
-from ...ops._conv import same_padding
 from .. import functional as F
 from .linear import _Weighted
 from .utils import _reverse_repeat_tuple
@@ -24,6 +24,8 @@ def _sizes(layer: Any, value: Ints) -> tuple[int, ...]:
 
 class _ConvNd(_Weighted):
     """Programs subclass this, so it has the arguments of PyTorch's class of this name. Sizes are tuples."""
+
+    _added_settings = (("padding_mode", "zeros"),)
 
     _rank: ClassVar[int]
 

@@ -17,7 +17,10 @@ __all__ = ["Bilinear", "Identity", "Linear"]
 
 
 class Identity(Module):
-    """Return the input. It takes any arguments, so that it can stand in for any layer."""
+    """Return the input. It takes any arguments, so that it can stand in for any layer.
+
+    It takes any ``args`` and ``kwargs``, so that it can stand in for any layer.
+    """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__()

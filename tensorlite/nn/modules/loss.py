@@ -8,7 +8,7 @@ from typing import Any
 
 from ..._core.tensor import Tensor
 from ..._dtypes import DType
-from ...ops._losses import chosen_reduction
+from ..._operations._losses import chosen_reduction
 from .. import functional as F
 from ._function_layer import _FunctionLayer
 from .distance import PairwiseDistance

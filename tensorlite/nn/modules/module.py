@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import importlib
+import inspect
 import textwrap
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
@@ -11,7 +13,8 @@ from ..._api import empty_like
 from ..._core.graph import RemovableHandle
 from ..._core.modes import no_grad
 from ..._core.tensor import Tensor
-from ...ops._conversion import parse_destination
+from ..._operations._conversion import parse_destination
+from ..._operations._sharing import share_all
 from ..parameter import Buffer, Parameter, is_lazy
 from ._hooks import (
     CALL_HOOKS,
@@ -44,6 +47,11 @@ def _hook_table(name: str) -> Any:
     )
 
 
+def _lacks_persistent(module: Module) -> bool:
+    is_overridden = type(module).register_buffer is not Module.register_buffer
+    return is_overridden and "persistent" not in inspect.signature(module.register_buffer).parameters
+
+
 class Module(Stateful):
     """Subclass this, assign parameters and submodules as attributes, and define ``forward``."""
 
@@ -52,6 +60,8 @@ class Module(Stateful):
     _call_hooks_by_name: Tables
     _forward_pre_hooks, _forward_hooks, _backward_pre_hooks, _backward_hooks = map(_hook_table, CALL_HOOKS)
     call_super_init = False
+    # The attributes that a layer pickled by an older PyTorch may lack, with the values that it behaved as having.
+    _added_settings: tuple[tuple[str, Any], ...] = ()
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         tables: dict[str, Any] = {name: {} for name in (*_MEMBERS, *STATE_HOOKS, "_call_hooks_by_name")}
@@ -69,6 +79,8 @@ class Module(Stateful):
             )
         own = vars(self)
         own.update({name: {} for name in STATE_HOOKS if name not in own}, **state)
+        own.setdefault("_non_persistent_buffers_set", set())  # from before there were such buffers
+        own.update({name: value for name, value in self._added_settings if not hasattr(self, name)})
         own.setdefault("_call_hooks_by_name", {name: table for name in CALL_HOOKS if (table := own.pop(name, None))})
 
     def _missing_forward(self, *args: Any, **kwargs: Any) -> Any:
@@ -82,7 +94,8 @@ class Module(Stateful):
         return self.forward(*args, **kwargs)
 
     def compile(self, *args: Any, **kwargs: Any) -> None:
-        """Do nothing: modules always run eagerly."""
+        """Check the options, which are those of ``compile``. Modules always run eagerly."""
+        importlib.import_module("tensorlite.compiler").compile(self, *args, **kwargs)  # a layer above this one
 
     # Members
 
@@ -106,9 +119,19 @@ class Module(Stateful):
         if kind is None:
             object.__setattr__(self, name, value)
             return
-        self.__register(kind, name, value, replacing=True)
-        if isinstance(value, Buffer):
-            self.register_buffer(name, value, value.persistent)
+        # Parameters and buffers go through the public methods, which subclasses and libraries override.
+        self.__check_member(kind, name, value)
+        vars(self).pop(name, None)
+        if old not in (None, kind):
+            Module.__delattr__(self, name)
+        if kind == "_modules":
+            self._modules[name] = value
+        elif kind == "_parameters":
+            self.register_parameter(name, value)
+        else:
+            persistent = value.persistent if isinstance(value, Buffer) else name not in self._non_persistent_buffers_set
+            # An override may be older than the third argument.
+            self.register_buffer(name, value, *(() if persistent and _lacks_persistent(self) else (persistent,)))
 
     def __delattr__(self, name: str) -> None:
         if (kind := self.__kind_of(name)) is None:
@@ -121,7 +144,7 @@ class Module(Stateful):
         members = (name for kind in _MEMBERS for name in vars(self)[kind] if not name[0].isdigit())
         return sorted({*super().__dir__(), *members})
 
-    def __register(self, kind: str, name: str, value: Any, replacing: bool = False) -> None:
+    def __check_member(self, kind: str, name: str, value: Any) -> None:
         what, wanted = kind[1:-1], {"_parameters": Parameter, "_buffers": Tensor, "_modules": Module}[kind]
         if kind not in vars(self):
             raise AttributeError(f"cannot assign a {what} before Module.__init__() is called")
@@ -133,11 +156,11 @@ class Module(Stateful):
             raise TypeError(
                 f"cannot assign {type(value).__name__} as {what} {name!r}: it needs a {wanted.__name__} or None"
             )
-        if name not in vars(self)[kind]:
-            if replacing and (name in vars(self) or self.__kind_of(name)):
-                delattr(self, name)
-            elif hasattr(self, name) and not (replacing and kind == "_modules"):
-                raise KeyError(f"attribute {name!r} already exists")
+
+    def __register(self, kind: str, name: str, value: Any) -> None:
+        self.__check_member(kind, name, value)
+        if name not in vars(self)[kind] and hasattr(self, name):
+            raise KeyError(f"attribute {name!r} already exists")
         vars(self)[kind][name] = value
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
@@ -153,7 +176,9 @@ class Module(Stateful):
         """Add a submodule."""
         self.__register("_modules", name, module)
 
-    register_module = add_module
+    def register_module(self, name: str, module: Module | None) -> None:
+        """Call ``add_module``."""
+        self.add_module(name, module)
 
     def get_submodule(self, target: str) -> Module:
         """Return the submodule at a dotted path."""
@@ -286,7 +311,10 @@ class Module(Stateful):
     # Conversion
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """Convert every tensor. Parameters stay the same objects, so optimizers and ties keep working."""
+        """Convert every tensor. Parameters stay the same objects, so optimizers and ties keep working.
+
+        As in PyTorch, a move to or from the meta device makes new ones, and whoever holds the old keeps their values.
+        """
         for child in self.children() if recurse else ():
             child._apply(fn)
         for name, x in (*self._parameters.items(), *self._buffers.items()):
@@ -299,7 +327,11 @@ class Module(Stateful):
             else:
                 with no_grad():
                     grad = None if x.grad is None else fn(x.grad)
-                    if (converted := fn(x)) is not x:
+                    converted = fn(x)
+                    if converted.is_meta != x.is_meta:
+                        self._parameters[name] = moved = Parameter(converted, x.requires_grad)
+                        moved.grad = grad
+                    elif converted is not x:
                         x.data, x.grad = converted, grad
         return self
 
@@ -312,14 +344,15 @@ class Module(Stateful):
         memory_format: _device.memory_format | None = None,
     ) -> Self:
         """Move all parameters and buffers to a device or a backend, and convert the floating-point ones to a dtype."""
-        device, dtype, _ = parse_destination("to", args, device, dtype)
+        device, dtype, flags = parse_destination("to", args, device, dtype)
         if dtype is not None and not dtype._differentiable:
             raise TypeError(f"Module.to: needs a floating-point or complex dtype, got {dtype}")
         rank = {_device.memory_format.channels_last: (4,), _device.memory_format.channels_last_3d: (5,)}
 
         def convert(x: Tensor) -> Tensor:
             layout = memory_format if memory_format and x.ndim in rank.get(memory_format, (4, 5)) else None
-            return x.to(device=device, dtype=dtype if x.dtype._differentiable else None, memory_format=layout)
+            wanted = dtype if x.dtype._differentiable else None
+            return x.to(device=device, dtype=wanted, non_blocking=non_blocking or any(flags[:1]), memory_format=layout)
 
         return self._apply(convert)
 
@@ -336,11 +369,13 @@ class Module(Stateful):
 
     def share_memory(self) -> Self:
         """Move all parameters and buffers to memory that child processes share."""
+        members = (*self.parameters(), *self.buffers())
+        share_all(x for x in members if not x._is_sparse)  # together, so that their views are looked for once
         return self._apply(lambda x: x.share_memory_())
 
     def cpu(self) -> Self:
         """Move all parameters and buffers to the CPU."""
-        return self.to("cpu")
+        return self._apply(lambda x: x.cpu())
 
     def cuda(self, device: Any = None) -> Self:
         """Move all parameters and buffers to a GPU."""

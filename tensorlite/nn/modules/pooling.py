@@ -137,6 +137,8 @@ class AvgPool2d(_AvgPoolNd, function=F.avg_pool2d):
 class AvgPool3d(_AvgPoolNd, function=F.avg_pool3d):
     """The mean of each sliding window over a volume."""
 
+    _added_settings = (("padding", 0), ("ceil_mode", False), ("count_include_pad", True))
+
 
 class AdaptiveAvgPool1d(_AdaptiveAvgPoolNd, function=F.adaptive_avg_pool1d):
     """The means of a fixed number of windows over a sequence."""

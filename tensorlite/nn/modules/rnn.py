@@ -9,10 +9,9 @@ from typing import Any
 
 from ..._api import cat, empty, stack
 from ..._core.tensor import Tensor
-from ..._dispatch import casting
-from ..._dtypes import DType
+from ..._dtypes import DType, promote_types
+from ..._operations import _casting, _recurrent
 from ...backends._kernels.recurrent import GATES, Recurrence
-from ...ops import _recurrent
 from .. import functional as F
 from .. import init
 from ..parameter import Parameter
@@ -159,12 +158,29 @@ class RNNBase(_Recurrent):
 
     def _run(self, x: Tensor, sizes: tuple[int, ...], states: list[Any]) -> tuple[Tensor, list[Any]]:
         """All layers, on packed rows."""
-        name, all_weights, last = type(self).__name__, self.all_weights, []
-        dtype = all_weights[0][0]._dtype
-        if casting.is_on():  # autocast hands on half precision
-            x, states = x.to(dtype), [each if each is None else each.to(dtype) for each in states]
-        if x._dtype is not dtype:
-            raise ValueError(f"{name}: the input is {x._dtype} but the weights are {dtype}. Convert one with .to().")
+        weights, dtype = self.all_weights, self.all_weights[0][0]._dtype
+        low = _casting.lower_dtype(weights[0][0])
+        if low is None:
+            if x._dtype is not dtype:
+                name = type(self).__name__
+                raise ValueError(
+                    f"{name}: the input is {x._dtype} but the weights are {dtype}. Convert one with .to()."
+                )
+            return self._layers(x, sizes, states, weights)
+        # Under autocast the operands of the products are rounded. As in PyTorch, the CPU leaves a state as wide as it
+        # was where no product ends its step: in a GRU, and for the cell of a projecting LSTM.
+        is_kept = [x.is_cpu and self.mode == "GRU", x.is_cpu and bool(self.proj_size)]
+        dtypes = [promote_types(low, s._dtype) if s is not None and kept else low for s, kept in zip(states, is_kept)]
+        starts = [each if each is None else each.to(dtype).float() for each, dtype in zip(states, dtypes)]
+        with _casting.using(_casting.current()._replace(enabled=frozenset())):
+            rounded = [[each.to(low).float() for each in layer] for layer in weights]
+            x, states = self._layers(x.to(low).float(), sizes, starts, rounded)
+        return x.to(dtypes[0]), [each if each is None else each.to(dtype) for each, dtype in zip(states, dtypes)]
+
+    def _layers(
+        self, x: Tensor, sizes: tuple[int, ...], states: list[Any], all_weights: list[list[Any]]
+    ) -> tuple[Tensor, list[Any]]:
+        last = []
         directions = len(all_weights) // self.num_layers
         for layer in range(self.num_layers):
             x, outputs = F.dropout(x, self.dropout, self.training) if layer else x, []
@@ -248,6 +264,7 @@ class RNNCellBase(_Recurrent):
     def forward(self, input: Tensor, hx: Any = None) -> Any:
         self._check_input(input, 1, 2)
         h, c = self._states(hx, input, input._shape[:-1], self.hidden_size)
+        _recurrent.check_weights(self.mode, input, h, c, self.weight_ih, self.weight_hh, None)
         products = F.linear(input, self.weight_ih, self.bias_ih), F.linear(h, self.weight_hh, self.bias_hh)
         h, c = _recurrent.step(self.mode, *products, h, c)
         return h if c is None else (h, c)

@@ -9,8 +9,9 @@ from typing import Any
 
 from ..._api import full
 from ..._core.tensor import Tensor
-from ..._dispatch import casting
 from ..._dtypes import DType
+from ..._operations import _casting
+from ..._operations._checks import surely
 from .. import functional as F
 from .. import init
 from ._attention import MultiheadAttention
@@ -94,6 +95,8 @@ def _attend(attention: Module, x: Tensor, memory: Tensor, mask: Mask, padding: M
 class TransformerEncoderLayer(_Layer):
     """Self-attention and a feed-forward network. ``norm_first`` normalises before each block, and not after."""
 
+    _added_settings = (("activation", F.relu),)
+
     _attentions = ("self_attn",)
 
     def forward(
@@ -105,6 +108,8 @@ class TransformerEncoderLayer(_Layer):
 
 class TransformerDecoderLayer(_Layer):
     """Self-attention, attention to the encoder's ``memory``, and a feed-forward network."""
+
+    _added_settings = (("activation", F.relu),)
 
     _attentions = ("self_attn", "multihead_attn")
 
@@ -135,11 +140,11 @@ def _is_causal(mask: Mask, promised: bool | None) -> bool:
     """Whether attention may skip the hidden half of the scores."""
     if promised is not None or mask is None or mask.ndim != 2 or mask.requires_grad:
         return bool(promised)
-    return mask.dtype._kind in "bf" and mask.equal(mask.new_full(mask.shape, -math.inf).triu(1))
+    return mask.dtype._kind in "bf" and surely(mask == mask.new_full(mask.shape, -math.inf).triu(1))
 
 
 class TransformerEncoder(Module):
-    """A stack of copies of ``encoder_layer``, and then ``norm``."""
+    """A stack of copies of ``encoder_layer``, and then ``norm``. ``mask_check`` is only a hint."""
 
     def __init__(
         self,
@@ -171,12 +176,12 @@ class TransformerEncoder(Module):
             return False
         attention = layer.self_attn
         return (
-            not (output.requires_grad or layer.norm_first or attention.num_heads % 2 or casting.is_on())
+            not (output.requires_grad or layer.norm_first or attention.num_heads % 2 or _casting.is_on())
             and output.ndim == 3
             and attention.batch_first
             and attention.in_proj_bias is not None
             and (layer.activation in (F.relu, F.gelu) or isinstance(layer.activation, ReLU | GELU))
-            and not (padded[:, :-1] > padded[:, 1:]).any()
+            and surely(padded[:, :-1] <= padded[:, 1:])
         )
 
 

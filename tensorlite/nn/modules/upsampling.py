@@ -13,6 +13,8 @@ __all__ = ["Upsample", "UpsamplingBilinear2d", "UpsamplingNearest2d"]
 class Upsample(_FunctionLayer, function=F.interpolate):
     """Resize (batch, channels, ...) to ``size`` or by ``scale_factor``, as ``nn.functional.interpolate`` does."""
 
+    _added_settings = (("recompute_scale_factor", True),)
+
     def __init__(
         self,
         size: Ints | None = None,

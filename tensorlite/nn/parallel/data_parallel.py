@@ -24,7 +24,10 @@ def moved(value: Any, device: Any) -> Any:
 
 
 class DataParallel(Module):
-    """Run ``module`` on one device, that of its parameters. Its keys in a ``state_dict`` start with ``module.``."""
+    """Run ``module`` on one device, that of its parameters. Its keys in a ``state_dict`` start with ``module.``.
+
+    As in PyTorch, ``output_device`` and ``dim`` do nothing on one device.
+    """
 
     def __init__(
         self, module: Module, device_ids: Sequence[Any] | None = None, output_device: Any = None, dim: int = 0

@@ -67,7 +67,7 @@ class _Reducer:
             self.missing, self.started, self.stale = [set(map(id, bucket)) for bucket in self.buckets], [], set()
         if (number := self.bucket_of.get(id(param))) is None:
             return
-        if param.grad._handle_op is not None:
+        if param.grad._is_sparse:
             raise RuntimeError("DistributedDataParallel: only an Embedding or EmbeddingBag may have a sparse gradient")
         if number < len(self.started):  # a reentrant checkpoint has added to a gradient that has left already
             self.stale.add(number)
@@ -112,7 +112,9 @@ def _on_gradient(reference: weakref.ref[_Reducer], param: Tensor) -> None:
 class DistributedDataParallel(Module):
     """Copy rank 0's parameters and buffers to all ranks, and average the gradients in each ``backward``.
 
-    Unused parameters are always found. ``gradient_as_bucket_view`` and ``static_graph`` are only hints.
+    Unused parameters are always found, whatever ``find_unused_parameters`` says. ``gradient_as_bucket_view``,
+    ``static_graph`` and ``check_reduction`` are only hints. ``output_device`` and ``dim`` would matter only with
+    several devices in one process.
     """
 
     def __init__(

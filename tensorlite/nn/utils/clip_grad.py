@@ -1,4 +1,4 @@
-"""Limiting gradients. ``foreach`` is a performance hint with no effect."""
+"""Limiting gradients."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def _gradients(parameters: Tensors) -> list[Tensor]:
 def get_total_norm(
     tensors: Tensors, norm_type: float = 2.0, error_if_nonfinite: bool = False, foreach: bool | None = None
 ) -> Tensor:
-    """Return the norm of all the tensors' elements, as if they were one vector."""
+    """Return the norm of all the tensors' elements, as if they were one vector. ``foreach`` is only a hint."""
     norms = [x._stored_values().norm(float(norm_type)) for x in as_tuple(tensors)]
     total = stack([norm.to(norms[0].device) for norm in norms]).norm(float(norm_type)) if norms else tensor(0.0)
     if error_if_nonfinite and not total.isfinite():
@@ -38,7 +38,7 @@ def get_total_norm(
 def clip_grads_with_norm_(
     parameters: Tensors, max_norm: float, total_norm: Tensor, foreach: bool | None = None
 ) -> None:
-    """Scale the gradients by ``max_norm / total_norm``, if that is below one."""
+    """Scale the gradients by ``max_norm / total_norm``, if that is below one. ``foreach`` is only a hint."""
     factor = (float(max_norm) / (total_norm + 1e-6)).clamp(max=1)
     if not (factor.is_cpu and factor == 1):  # elsewhere, looking would wait for the device
         for grad in _gradients(parameters):
@@ -52,7 +52,10 @@ def clip_grad_norm_(
     error_if_nonfinite: bool = False,
     foreach: bool | None = None,
 ) -> Tensor:
-    """Scale the gradients so that their total norm is at most ``max_norm``, and return the norm that they had."""
+    """Scale the gradients so that their total norm is at most ``max_norm``, and return the norm that they had.
+
+    ``foreach`` is only a hint.
+    """
     listed = as_tuple(parameters)
     if not listed and isinstance(parameters, types.GeneratorType):
         warnings.warn("clip_grad_norm_: `parameters` is an empty generator, so nothing is clipped", stacklevel=2)
@@ -66,6 +69,6 @@ clip_grad_norm = clip_grad_norm_  # its name before PyTorch 0.4
 
 @no_grad()
 def clip_grad_value_(parameters: Tensors, clip_value: float, foreach: bool | None = None) -> None:
-    """Clamp every element of the gradients to ``[-clip_value, clip_value]``."""
+    """Clamp every element of the gradients to ``[-clip_value, clip_value]``. ``foreach`` is only a hint."""
     for grad in _gradients(parameters):
         grad._stored_values().clamp_(-float(clip_value), float(clip_value))

@@ -49,7 +49,7 @@ class PackedSequence(_Fields):
         return self.to(*args, device="cpu", **kwargs)
 
     def cuda(self, device: Any = None, non_blocking: bool = False) -> Self:
-        return self.to(self.data.cuda(device).device)
+        return self.to(self.data.new_empty(0).cuda(device).device, non_blocking=non_blocking)
 
     def pin_memory(self) -> Self:
         return self
@@ -82,9 +82,10 @@ def _sizes_of(op: str, sequence: PackedSequence) -> tuple[int, ...]:
     return sizes
 
 
-def _places(counts: Tensor, size: int) -> tuple[Tensor, ...]:
-    """The row and column of the first ``counts[row]`` entries of each row of a table."""
-    return (arange(size, device=counts.device) < counts.unsqueeze(1)).nonzero(as_tuple=True)
+def _places(counts: Tensor, size: int, like: Tensor) -> tuple[Tensor, ...]:
+    """The row and column of the first ``counts[row]`` entries of each row of a table. ``counts`` is on the CPU."""
+    is_used = arange(size, device=like.device) < counts.to(like.device).unsqueeze(1)
+    return is_used.nonzero_static(size=int(counts.sum())).unbind(1)
 
 
 def _conjugate(counts: Tensor) -> Tensor:
@@ -112,7 +113,7 @@ def pack_padded_sequence(
     if (lengths[1:] > lengths[:-1]).any():
         raise RuntimeError(f"{op}: the lengths must be sorted in decreasing order, or pass enforce_sorted=False")
     sizes = _conjugate(lengths)
-    steps, columns = _places(sizes.to(input.device), len(lengths))
+    steps, columns = _places(sizes, len(lengths), input)
     return PackedSequence(padded[steps, columns if order is None else order[columns]], sizes, order)
 
 
@@ -124,7 +125,7 @@ def pad_packed_sequence(
     sizes, lengths = _sizes_of(op, sequence), _conjugate(sequence.batch_sizes)
     if total_length is not None and total_length < len(sizes):
         raise ValueError(f"{op}: total_length must be at least the longest length, {len(sizes)}, got {total_length}")
-    steps, columns = _places(sequence.batch_sizes.to(data.device), sizes[0])
+    steps, columns = _places(sequence.batch_sizes, sizes[0], data)
     if sequence.unsorted_indices is not None:
         columns, lengths = sequence.unsorted_indices.argsort()[columns], lengths[sequence.unsorted_indices.cpu()]
     shape, order = (total_length or len(sizes), sizes[0]), 1
@@ -150,10 +151,10 @@ def pad_sequence(
         shapes = sorted({x._shape for x in sequences})[:8]
         raise RuntimeError(f"{op}: the shapes may differ only in the first dimension, got {shapes}")
     data = cat([x.to(first._dtype) for x in sequences])
-    lengths = first.new_tensor([len(x) for x in sequences], dtype=_dtypes.int64)
+    lengths = as_tensor([len(x) for x in sequences], device="cpu")
     longest, order = int(lengths.max()), 1 if batch_first else -1
-    rows, steps = _places(lengths, longest)
-    steps = steps + (longest - lengths)[rows] if padding_side == "left" else steps
+    rows, steps = _places(lengths, longest, data)
+    steps = steps + (longest - lengths).to(data.device)[rows] if padding_side == "left" else steps
     padded = data.new_full((*(len(sequences), longest)[::order], *data._shape[1:]), padding_value)
     return padded.index_put_((rows, steps)[::order], data)
 

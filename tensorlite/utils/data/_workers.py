@@ -20,7 +20,7 @@ from dataclasses import dataclass
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, NamedTuple
 
-from ..._core.generator import manual_seed
+from ..._core.generator import follows_pytorch, manual_seed, seed_as_counters
 from ...backends._kernels import raw
 from ...backends._numba.threads import set_num_threads
 from ...backends._selection import CHOSEN, for_device
@@ -99,11 +99,15 @@ def _work(end: socket.socket, job: _Job | None) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the parent too, which decides
     CHOSEN.set(for_device("cpu"))
     set_num_threads(1)
-    info, fetcher, init = job.parts if job else _channel.unpack(_channel.receive(end))
+    info, fetcher, init, is_like_pytorch = job.parts if job else _channel.unpack(_channel.receive(end))
     _info = info
-    manual_seed(info.seed)
     random.seed(info.seed)
-    raw.seed_numpy(info.seed)
+    if is_like_pytorch:
+        manual_seed(info.seed)
+        raw.seed_numpy_mixed(info.id, *divmod(info.seed - info.id, 2**32)[::-1])
+    else:
+        seed_as_counters(info.seed)
+        raw.seed_numpy(info.seed)
     tasks: queue.SimpleQueue[Any] = queue.SimpleQueue()
     results: queue.SimpleQueue[list[bytes]] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(end, tasks), daemon=True).start()
@@ -167,14 +171,14 @@ class Workers:
         self.processes: list[Any] = []
         self.ends: list[socket.socket] = []
         self.stop = weakref.finalize(self, _stop, os.getpid(), self.processes, self.ends)
-        self.epoch, self.timeout = 0, loader.timeout
+        self.epoch, self.timeout, self.seed = 0, loader.timeout, seed
         context = loader.multiprocessing_context or multiprocessing
         with self.stopping_on_error():
             for number in range(loader.num_workers):
                 ours, theirs = socket.socketpair()
                 self.ends.append(ours)
                 info = WorkerInfo(number, loader.num_workers, seed + number, loader.dataset)
-                job = _Job(info, fetcher, loader.worker_init_fn)
+                job = _Job(info, fetcher, loader.worker_init_fn, follows_pytorch(loader.generator))
                 with theirs:
                     process = context.Process(target=_work, args=(theirs, job), daemon=True)
                     process.start()

@@ -8,14 +8,13 @@ import multiprocessing
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
-from ..._api import randint
-from ..._core.generator import Generator
+from ..._core.generator import Generator, follows_pytorch
 from ..._core.nested import mapped
 from ...backends import _cupy
 from ._utils.collate import default_collate, default_convert
 from ._workers import Exhausted, Failure, Workers, get_worker_info
 from .dataset import Dataset, IterableDataset, _fetch, _rows
-from .sampler import BatchSampler, RandomSampler, Sampler, SequentialSampler, _batch_count, _batches
+from .sampler import BatchSampler, RandomSampler, Sampler, SequentialSampler, _batch_count, _batches, _drawn_seed
 
 __all__ = ["DataLoader", "default_collate", "default_convert", "get_worker_info"]
 
@@ -130,9 +129,15 @@ class DataLoader(Generic[_T]):
         return len(self._indices())
 
     def __iter__(self) -> Iterator[Any]:
-        # Drawn whether or not it is needed, so that the number of workers changes no later random number.
-        seed = randint(1 << 62, (), generator=self.generator, device="cpu").item()
-        return _WorkerEpoch(self, seed) if self.num_workers else _Epoch(self)
+        is_like_pytorch = follows_pytorch(self.generator)
+        # As in PyTorch, the sampler starts first. A seed is drawn even for no workers, but once for persistent ones.
+        indices = iter(self._indices()) if is_like_pytorch else None
+        if is_like_pytorch and self._workers is not None and self._workers.stop.alive:
+            seed = self._workers.seed + self.num_workers  # for new workers, should these fail
+        else:
+            seed = _drawn_seed(self.generator)
+        indices = iter(self._indices()) if indices is None else indices
+        return _WorkerEpoch(self, indices, seed) if self.num_workers else _Epoch(self, indices)
 
 
 class _Fetcher:
@@ -162,10 +167,10 @@ class _Fetcher:
 class _Epoch:
     """One pass, in this process. After an error in one batch it goes on with the next."""
 
-    def __init__(self, loader: DataLoader[Any]) -> None:
+    def __init__(self, loader: DataLoader[Any], indices: Iterator[Any]) -> None:
         if loader.timeout:
             raise AssertionError("DataLoader: a timeout needs num_workers > 0")
-        self.loader, self.indices, self.fetcher = loader, iter(loader._indices()), _Fetcher(loader)
+        self.loader, self.indices, self.fetcher = loader, indices, _Fetcher(loader)
         self.fetcher.restart()
 
     def __iter__(self) -> Iterator[Any]:
@@ -193,8 +198,8 @@ class _WorkerEpoch(_Epoch):
     An error ends the workers at once. If the caller goes on, new ones are asked for what is still due.
     """
 
-    def __init__(self, loader: DataLoader[Any], seed: int) -> None:
-        self.loader, self.seed, self.indices = loader, seed, iter(loader._indices())
+    def __init__(self, loader: DataLoader[Any], indices: Iterator[Any], seed: int) -> None:
+        self.loader, self.seed, self.indices = loader, seed, indices
         self.asked: collections.deque[tuple[int, Any]] = collections.deque()
         self.ask([*range(loader.num_workers)] * (loader.prefetch_factor or 2))
         self.start(loader._workers)

@@ -78,6 +78,14 @@ class StackDataset(Dataset[Any]):
     def __getitem__(self, index: Any) -> Any:
         return self._sample(part[index] for part in self._parts())
 
+    def __getitems__(self, indices: list[Any]) -> list[Any]:
+        if type(self).__getitem__ is not StackDataset.__getitem__:  # a subclass's own version must not be passed over
+            return [self[index] for index in indices]
+        columns = [_fetch(part, indices) for part in self._parts()]
+        if any(len(column) != len(indices) for column in columns):
+            raise ValueError(f"StackDataset: asked for {len(indices)} samples, got {list(map(len, columns))}")
+        return [self._sample(values) for values in zip(*columns)]
+
     def __len__(self) -> int:
         return self._length
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Any, Generic, TypeVar
 
 from ... import _api, _dtypes
-from ..._core.generator import Generator
+from ..._core.generator import Generator, follows_pytorch
 
 __all__ = [
     "BatchSampler", "RandomSampler", "Sampler", "SequentialSampler", "SubsetRandomSampler", "WeightedRandomSampler",
@@ -30,11 +30,15 @@ def _shuffled(count: int, generator: Generator | None) -> list[int]:
     return _api.randperm(count, generator=generator, device="cpu").tolist()
 
 
+def _drawn_seed(generator: Generator | None) -> int:
+    return int(_api.randint(2**63 if follows_pytorch(generator) else 2**62, (), generator=generator, device="cpu"))
+
+
 class Sampler(Generic[_T]):
     """Indices into a dataset. Define ``__iter__``, and ``__len__`` if the loader is to have a length."""
 
     def __init__(self, data_source: Sized | None = None) -> None:
-        """Older subclasses pass their dataset, which is theirs to keep."""
+        """Older subclasses pass their ``data_source``, which is theirs to keep."""
 
     def __iter__(self) -> Iterator[_T]:
         raise NotImplementedError(f"{type(self).__name__} must define __iter__")
@@ -76,13 +80,19 @@ class RandomSampler(Sampler[int]):
         size, left = len(self.data_source), self.num_samples
         if not size and left:
             raise ValueError("RandomSampler: cannot draw from an empty dataset")
+        generator, is_like_pytorch = self.generator, follows_pytorch(self.generator)
+        if generator is None and is_like_pytorch:
+            generator = Generator().manual_seed(_drawn_seed(None))
+        piece = 32 if is_like_pytorch else 4096  # a huge num_samples is the usual way to sample for ever
         while left:
-            if self.replacement:  # in pieces, since a huge num_samples is the usual way to sample for ever
-                drawn = _api.randint(size, (min(left, 4096),), generator=self.generator, device="cpu").tolist()
+            if self.replacement:
+                drawn = _api.randint(size, (min(left, piece),), generator=generator, device="cpu").tolist()
             else:
-                drawn = _shuffled(size, self.generator)[:left]
+                drawn = _shuffled(size, generator)[:left]
             left -= len(drawn)
             yield from drawn
+        if self.generator is not None and is_like_pytorch and not self.replacement and not self.num_samples % size:
+            _shuffled(size, generator)  # PyTorch shuffles once more, for a remainder of no samples
 
     def __len__(self) -> int:
         return self.num_samples
@@ -95,7 +105,8 @@ class SubsetRandomSampler(Sampler[int]):
         self.indices, self.generator = indices, generator
 
     def __iter__(self) -> Iterator[int]:
-        return (self.indices[at] for at in _shuffled(len(self.indices), self.generator))
+        for at in _shuffled(len(self.indices), self.generator):
+            yield self.indices[at]
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -116,7 +127,7 @@ class WeightedRandomSampler(Sampler[int]):
 
     def __iter__(self) -> Iterator[int]:
         weights: Any = self.weights
-        return iter(weights.multinomial(self.num_samples, self.replacement, generator=self.generator).tolist())
+        yield from weights.multinomial(self.num_samples, self.replacement, generator=self.generator).tolist()
 
     def __len__(self) -> int:
         return self.num_samples

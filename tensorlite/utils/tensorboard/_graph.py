@@ -7,10 +7,10 @@ from typing import Any
 
 from tensorboardX.proto.graph_pb2 import GraphDef
 
+from ..._core.interception import Watcher, pushed
 from ..._core.modes import no_grad
 from ..._core.nested import tensors_in
 from ..._core.tensor import Tensor
-from ..._dispatch import intercept
 from ...nn import Module
 from .._following import following
 
@@ -31,7 +31,9 @@ def traced(model: Module, args: tuple[Any, ...]) -> Any:
 
     def on_op(op: Any, operands: tuple[Any, ...], options: dict[str, Any]) -> Any:
         returned = op(*operands, **options)
-        add("/".join(scopes), op.name, tensors_in((operands, options)), tensors_in(returned))
+        results = [operands[0]] if op.name.endswith("_") else tensors_in(returned)  # a write makes its target anew
+        if results:
+            add("/".join(scopes), op.name, tensors_in((operands, options)), results)
         return returned
 
     def before(layer: Module, name: str, *call: Any) -> None:
@@ -46,7 +48,7 @@ def traced(model: Module, args: tuple[Any, ...]) -> Any:
         add("input", "input", (), [x])
     modes = [(layer, layer.training) for layer in model.modules()]
     try:
-        with following(model.eval(), before, after), intercept(on_op), no_grad():
+        with following(model.eval(), before, after), pushed(Watcher(on_op)), no_grad():
             output = model(*args)
     finally:
         for layer, training in modes:

@@ -262,7 +262,10 @@ class SummaryWriter:
     def add_graph(
         self, model: Module, input_to_model: Any = None, verbose: bool = False, use_strict_trace: bool = True
     ) -> None:
-        """Add the ops that one call of the model runs in eval mode, grouped by layer. ``verbose`` prints them too."""
+        """Add the ops that one call of the model runs in eval mode, grouped by layer. ``verbose`` prints them too.
+
+        ``use_strict_trace`` is only a hint.
+        """
         graph = traced(model, tuple(input_to_model) if isinstance(input_to_model, tuple | list) else (input_to_model,))
         if verbose:
             print(graph)

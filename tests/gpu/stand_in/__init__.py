@@ -1,7 +1,8 @@
 """Importing this gives the real CuPy two devices that are made of host memory.
 
 CuPy's calls to the CUDA runtime go to ``runtime.cpp``. g++ builds each kernel, CuPy's own too, and it runs thread by
-thread. Ours are also compiled by NVRTC. ``libraries`` stands in for what NVIDIA ships only as GPU code.
+thread. Ours are also compiled by NVRTC. ``libraries`` and ``routines`` stand in for what NVIDIA ships only as GPU
+code.
 """
 
 import ctypes
@@ -94,11 +95,14 @@ _library = _built((HERE / "runtime.cpp").read_text(), ".so", "-shared", "-Wl,-Bs
 runtime = ctypes.CDLL(str(_library), ctypes.RTLD_GLOBAL)
 waits, launches = (ctypes.c_long.in_dll(runtime, name) for name in ("waits", "launches"))
 backwards = ctypes.c_bool.in_dll(runtime, "backwards")
+orderings = (ctypes.c_long * 2 * 2).in_dll(runtime, "orderings")
+capabilities = (ctypes.c_int * 2).in_dll(runtime, "capabilities")
 
 _redirect_runtime()
 _redirect_driver()
 _compiler = importlib.import_module("cupy.cuda.compiler")
 _compiler._compile_module_with_cache = functools.partial(_compile, _compiler._compile_module_with_cache)
+importlib.import_module(f"{__name__}.routines")
 _failures = importlib.import_module(f"{__name__}.libraries").failures
 
 

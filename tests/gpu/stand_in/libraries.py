@@ -1,14 +1,11 @@
-"""Stand-ins for what NVIDIA ships only as GPU code. They read and write the memory that the calls point at.
+"""Stand-ins for cuBLAS and cuDNN, which NVIDIA ships only as GPU code. They use the memory that calls point at.
 
 cuDNN itself makes every descriptor and plan, for a described H100. Only its handle and its execution are replaced.
 """
 
 import ctypes
 import functools
-import importlib
 import json
-import os
-import sys
 import traceback
 import types
 
@@ -52,6 +49,12 @@ def widened(x):
     return x.astype(np.complex128 if x.dtype.kind == "c" else np.float64)
 
 
+def in_tf32(x):
+    """Tensor cores keep 10 bits of a float32's fraction."""
+    bits = np.ascontiguousarray(x).view(np.uint32)
+    return np.where(np.isnan(x), x, ((bits + 0x1000) & 0xFFFFE000).view(x.dtype))
+
+
 def replace(library, **functions):
     """They are called through ctypes, with the types in the library's table."""
     real = library._loaded
@@ -93,7 +96,8 @@ def gemm(handle, flip_a, flip_b, m, n, k, alpha, *rest):
     assert compute in (68, 70) or a[1] in (0, 4)
     out = matrices(c, False, m, n)
     alpha, beta = (memory(x, out.dtype if out.itemsize > 2 else "float32", (1,))[0] for x in (alpha, beta))
-    product = widened(matrices(a, flip_a, m, k)) @ widened(matrices(b, flip_b, k, n))
+    a, b = matrices(a, flip_a, m, k), matrices(b, flip_b, k, n)
+    product = widened(in_tf32(a)) @ widened(in_tf32(b)) if compute == 77 else widened(a) @ widened(b)
     product = product if alpha == 1 else alpha * product
     out[...] = product + beta * widened(out) if beta else product
     calls.append(("gemm", streams[handle], compute))
@@ -148,7 +152,26 @@ def get_attribute(descriptor, name, kind, room, count, values):
     return real.cudnnBackendGetAttribute(descriptor, name, kind, room, count, values)
 
 
+def uses_tensor_cores(plan):
+    (config,), engine = descriptors[plan]["EXECUTION_PLAN_ENGINE_CONFIG"], ctypes.c_void_p()
+    notes, count = (ctypes.c_int * 32)(), ctypes.c_int64()
+    assert not real.cudnnBackendCreateDescriptor(CUDNN.BACKEND_ENGINE_DESCRIPTOR, ctypes.byref(engine))
+    for asked in (
+        (config, CUDNN.ATTR_ENGINECFG_ENGINE, CUDNN.TYPE_BACKEND_DESCRIPTOR, 1, ctypes.byref(engine)),
+        (engine, CUDNN.ATTR_ENGINE_NUMERICAL_NOTE, CUDNN.TYPE_NUMERICAL_NOTE, len(notes), notes),
+    ):
+        assert not real.cudnnBackendGetAttribute(*asked[:-1], ctypes.byref(count), asked[-1])
+    real.cudnnBackendDestroyDescriptor(engine)
+    return CUDNN.NUMERICAL_NOTE_TENSOR_CORE in notes[: count.value]
+
+
+def check_capability():
+    major, minor = (cupy.cuda.runtime.deviceGetAttribute(which, cupy.cuda.runtime.getDevice()) for which in (75, 76))
+    assert (major, minor) >= (7, 5), "cuDNN has no code for this GPU"
+
+
 def execute(handle, plan, pack):
+    check_capability()
     found, pack = descriptors[plan], descriptors[pack]
     assert found["EXECUTION_PLAN_HANDLE"] == [handle]
     for link in ("EXECUTION_PLAN_ENGINE_CONFIG", "ENGINEHEUR_OPERATION_GRAPH", "OPERATIONGRAPH_OPS"):
@@ -161,7 +184,8 @@ def execute(handle, plan, pack):
         address, dtype = pointers[tensor["TENSOR_UNIQUE_ID"][0]], CUDNN_TYPES[tensor["TENSOR_DATA_TYPE"][0]]
         assert address % tensor["TENSOR_BYTE_ALIGNMENT"][0] == 0
         arrays[name] = memory(address, dtype, tensor["TENSOR_DIMENSIONS"], tensor["TENSOR_STRIDES"])
-    x, w, y = (torch.tensor(widened(arrays.get(name, arrays.get("D" + name)))) for name in "XWY")
+    read = in_tf32 if dtype == "float32" and uses_tensor_cores(plan) else np.asarray
+    x, w, y = (torch.tensor(widened(read(arrays.get(name, arrays.get("D" + name))))) for name in "XWY")
     assert how["CONVOLUTION_PRE_PADDINGS"] == how["CONVOLUTION_POST_PADDINGS"]
     window = [how[f"CONVOLUTION_{name}"] for name in ("FILTER_STRIDES", "PRE_PADDINGS", "DILATIONS")]
     window += [False, [0] * (x.ndim - 2), x.shape[1] // w.shape[1]]
@@ -180,6 +204,7 @@ def set_tensor(descriptor, layout, kind, *shape):
 
 
 def softmax(handle, algorithm, mode, alpha, *rest):
+    check_capability()
     *given, beta, out_layout, out = rest
     out = memory(out, *descriptors[out_layout])
     factors = [memory(x, "f8" if out.itemsize == 8 else "f4", (1,))[0] for x in (alpha, beta)]
@@ -201,76 +226,4 @@ replace(
     cudnnDestroyTensorDescriptor=destroying(real.cudnnDestroyTensorDescriptor),
     cudnnBackendSetAttribute=set_attribute, cudnnBackendGetAttribute=get_attribute, cudnnBackendExecute=execute,
     cudnnSetTensor4dDescriptor=set_tensor, cudnnSoftmaxForward=softmax, cudnnSoftmaxBackward=softmax,
-)  # fmt: skip
-
-
-# Thrust, cuSOLVER and cuFFT, which CuPy calls itself.
-def argsort(dtype, out, data, keys, shape):
-    memory(out, np.int64, shape)[...] = np.argsort(memory(data, dtype, shape), stable=True)
-
-
-def through_numpy(function):
-    def call(*args, **options):
-        result = function(*(x.get() if isinstance(x, cupy.ndarray) else x for x in args), **options)
-        return tuple(map(cupy.asarray, result)) if isinstance(result, tuple) else cupy.asarray(result)
-
-    return functools.wraps(function)(call)
-
-
-cupy.cuda.thrust.argsort = argsort
-cupy.cuda.thrust.sort = lambda dtype, data, keys, shape: memory(data, dtype, shape).sort()
-for name in "cholesky det eig eigh eigvalsh qr slogdet solve svd".split():
-    setattr(cupy.linalg, name, through_numpy(getattr(np.linalg, name)))
-for name in "fftn ifftn irfftn rfftn".split():
-    setattr(cupy.fft, name, through_numpy(getattr(np.fft, name)))
-
-
-class Nccl:
-    """The collectives, done at once by MPI."""
-
-    TYPES = ("int8", "uint8", "int32", "uint32", "int64", "uint64", "float16", "float32", "float64")
-
-    def __init__(self, size, identity, rank):
-        self.comm = importlib.import_module("mpi4py.MPI").COMM_WORLD.Dup()
-        assert (size, rank) == (self.comm.size, self.comm.rank), "only for groups of all ranks"
-        assert set(self.comm.allgather(identity)) == {identity}
-
-    def gathered(self, source, count, kind, stream):
-        calls.append(("nccl", stream))
-        return np.stack(self.comm.allgather(memory(source, self.TYPES[kind], (count,))))
-
-    def combined(self, source, count, kind, op, stream):
-        rows = self.gathered(source, count, kind, stream)
-        return (np.add, np.multiply, np.maximum, np.minimum)[op].reduce(rows, dtype=rows.dtype)
-
-    def put(self, target, values):
-        memory(target, values.dtype, values.shape)[...] = values
-
-    def allReduce(self, source, target, count, kind, op, stream):
-        self.put(target, self.combined(source, count, kind, op, stream))
-
-    def reduce(self, source, target, count, kind, op, root, stream):
-        total = self.combined(source, count, kind, op, stream)
-        if root == self.comm.rank:
-            self.put(target, total)
-
-    def reduceScatter(self, source, target, count, kind, op, stream):
-        self.put(
-            target, self.combined(source, count * self.comm.size, kind, op, stream).reshape(-1, count)[self.comm.rank]
-        )
-
-    def broadcast(self, source, target, count, kind, root, stream):
-        self.put(target, self.gathered(source, count, kind, stream)[root])
-
-    def allGather(self, source, target, count, kind, stream):
-        self.put(target, self.gathered(source, count, kind, stream))
-
-    def abort(self):
-        pass
-
-
-_constants = [*enumerate(Nccl.TYPES), *enumerate(("sum", "prod", "max", "min"))]
-cupy.cuda.nccl = sys.modules["cupy.cuda.nccl"] = types.SimpleNamespace(
-    available=True, NcclCommunicator=Nccl, get_unique_id=lambda: os.urandom(128),
-    **{f"NCCL_{name.upper()}": number for number, name in _constants},
 )  # fmt: skip

@@ -42,6 +42,11 @@ cudaError_t allocate(void** pointer, size_t size, int device) {
     return cudaSuccess;
 }
 
+// The null stream is that of whichever device is current.
+struct Stream { long synchronisations; int device; };
+int device_of(void* stream) { return stream ? ((Stream*)stream)->device : current; }
+struct Event { std::chrono::steady_clock::time_point time; int device; };
+
 enum State { READY, AT_WARP, AT_BLOCK, DONE };
 struct Fiber { State state; jmp_buf place; char* stack; unsigned long long offered; } fibers[1024];
 jmp_buf scheduler;
@@ -94,6 +99,8 @@ extern "C" {
 uint3 threadIdx, blockIdx;
 dim3 blockDim, gridDim;
 long waits, launches;
+long orderings[DEVICES][DEVICES];  // how often a stream of the first device has waited for an event of the second
+int capabilities[DEVICES] = {90, 90};
 bool backwards;  // the order of blocks, warps and lanes
 
 void __syncthreads() { park(AT_BLOCK); }
@@ -118,9 +125,10 @@ bool reachable(const void* argument, size_t size, bool is_pointer) {
 }
 
 int cuLaunchKernel(void* kernel, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,
-                   unsigned, void*, void** args, void**) {
+                   unsigned, void* stream, void** args, void**) {
     std::lock_guard held(lock);
     if (!gx || gx >> 31 || gy > 65535 || gz > 65535 || !bx || bx * by * bz > 1024) return 1;
+    if (device_of(stream) != current) return 400;
     entry = (bool (*)(void**, bool))kernel, arguments = args, gridDim = {gx, gy, gz}, blockDim = {bx, by, bz};
     if (!entry(args, true)) return 700;
     ++launches;
@@ -159,8 +167,10 @@ CALL(GetDeviceCount, int* count) DOES(*count = DEVICES)
 CALL(GetDevice, int* device) DOES(*device = current)
 CALL(SetDevice, int device) DOES(if (device < 0 || device >= DEVICES) return cudaErrorInvalidDevice; current = device)
 CALL(DeviceCanAccessPeer, int* can, int, int) DOES(*can = 0)
-CALL(DeviceGetAttribute, int* value, cudaDeviceAttr which, int) DOES(
-    *value = which == cudaDevAttrComputeCapabilityMajor ? 9 : which == cudaDevAttrMultiProcessorCount ? 132 : 0)
+CALL(DeviceGetAttribute, int* value, cudaDeviceAttr which, int device) DOES(
+    *value = which == cudaDevAttrComputeCapabilityMajor   ? capabilities[device] / 10
+             : which == cudaDevAttrComputeCapabilityMinor ? capabilities[device] % 10
+             : which == cudaDevAttrMultiProcessorCount    ? 132 : 0)
 CALL(GetDeviceProperties, cudaDeviceProp* all, int) DOES(
     *all = {}; strcpy(all->name, "Stand-in"); all->major = 9; all->totalGlobalMem = CAPACITY;
     all->multiProcessorCount = 132; all->warpSize = 32)
@@ -188,22 +198,24 @@ CALL(Memset, void* to, int value, size_t size) DOES(memset(to, value, size))
 CALL(MemsetAsync, void* to, int value, size_t size, cudaStream_t) DOES(memset(to, value, size))
 
 CALL(DeviceSynchronize) DOES(++waits)
-CALL(StreamCreate, cudaStream_t* stream) DOES(*stream = (cudaStream_t) new char)
+CALL(StreamCreate, cudaStream_t* stream) DOES(*stream = (cudaStream_t) new Stream{0, current})
 CALL(StreamCreateWithFlags, cudaStream_t* stream, unsigned) { return cudaStreamCreate(stream); }
 CALL(StreamCreateWithPriority, cudaStream_t* stream, unsigned, int) { return cudaStreamCreate(stream); }
-CALL(StreamDestroy, cudaStream_t stream) DOES(delete (char*)stream)
-CALL(StreamSynchronize, cudaStream_t) DOES(++waits)
+CALL(StreamDestroy, cudaStream_t stream) DOES(delete (Stream*)stream)
+CALL(StreamSynchronize, cudaStream_t stream) DOES(++waits; if (stream) ++((Stream*)stream)->synchronisations)
 CALL(StreamQuery, cudaStream_t) DOES()
-CALL(StreamWaitEvent, cudaStream_t, cudaEvent_t, unsigned) DOES()
+CALL(StreamWaitEvent, cudaStream_t stream, cudaEvent_t event, unsigned) DOES(
+    ++orderings[device_of(stream)][((Event*)event)->device])
 CALL(StreamIsCapturing, cudaStream_t, cudaStreamCaptureStatus* status) DOES(*status = cudaStreamCaptureStatusNone)
-using Time = std::chrono::steady_clock::time_point;
-CALL(EventCreateWithFlags, cudaEvent_t* event, unsigned) DOES(*event = (cudaEvent_t) new Time)
-CALL(EventDestroy, cudaEvent_t event) DOES(delete (Time*)event)
-CALL(EventRecord, cudaEvent_t event, cudaStream_t) DOES(*(Time*)event = Time::clock::now())
+CALL(EventCreateWithFlags, cudaEvent_t* event, unsigned) DOES(*event = (cudaEvent_t) new Event{{}, current})
+CALL(EventDestroy, cudaEvent_t event) DOES(delete (Event*)event)
+CALL(EventRecord, cudaEvent_t event, cudaStream_t stream) DOES(
+    if (((Event*)event)->device != device_of(stream)) return cudaErrorInvalidResourceHandle;
+    ((Event*)event)->time = std::chrono::steady_clock::now())
 CALL(EventQuery, cudaEvent_t) DOES()
 CALL(EventSynchronize, cudaEvent_t) DOES(++waits)
 CALL(EventElapsedTime, float* milliseconds, cudaEvent_t start, cudaEvent_t end) DOES(
-    *milliseconds = std::chrono::duration<float, std::milli>(*(Time*)end - *(Time*)start).count())
+    *milliseconds = std::chrono::duration<float, std::milli>(((Event*)end)->time - ((Event*)start)->time).count())
 
 }  // extern "C"
 

@@ -1,0 +1,1 @@
+"""The commands of ``python -m tensorlite``, and the generator of ``_api.pyi``."""
