@@ -15,7 +15,7 @@ from itertools import pairwise
 from pathlib import Path
 from statistics import geometric_mean, median
 
-SUITES = ["headline", "varied", "kernels", "gpu"]
+SUITES = ["headline", "varied", "kernels", "sampling", "gpu"]
 Figures = dict[str, list[float]]  # for each contender, milliseconds a step and peak megabytes
 
 

@@ -59,7 +59,7 @@ def training(model: nn.Module, x: Tensor, target: Tensor, optimizer_name: str = 
     losses: list[float] = []
 
     def step() -> float:
-        if len(losses) in (0, 2):  # the first two steps are compared, and the libraries draw different masks
+        if len(losses) in (0, 2):  # the first two steps are compared, and on a GPU or compiled, masks differ
             for layer in model.modules():
                 if isinstance(layer, nn.Dropout):
                     layer.train(bool(losses))
