@@ -76,7 +76,7 @@ class WithoutValues(Plan):
 class Launch(Plan):
     """A call of a kernel. Its ``run`` comes from ``templates``, and leaves all but the usual result to ``finish``."""
 
-    __slots__ = ("run", "backend", "runner", "results", "usual_type", "computed_in")
+    __slots__ = ("run", "backend", "runner", "results", "usual_type", "computed_in", "kernel", "as_array")
 
     def __init__(
         self, op: Primitive, backend: Backend, operands: Operands, options: Options, dtype: DType,
@@ -94,12 +94,17 @@ class Launch(Plan):
         if cast_at or backend._ready_for is None:
             kernel = _prepared(kernel, cast_at, self.computed_in)
         kinds = tuple(["tensor" if isinstance(x, Tensor) else "absent" if x is None else "number" for x in operands])
-        as_array = _number_converter(op.name, backend, self.computed_in, operands) if "number" in kinds else None
+        as_array: Any = _number_converter(op.name, backend, self.computed_in, operands) if "number" in kinds else None
+        self.kernel, self.as_array = kernel, as_array
         forms = tuple([(name, _form_of(options[name]) if name in op.tensors else "plain") for name in op.option_names])
         first = results[0] if results else None
         is_scalar = first is not None and not first.shape and backend.device is CPU
         make = templates.run_maker(kinds if len(kinds) <= templates.MOST_NAMED else None, forms, is_scalar, bool(forms))
         self.run = make(self, kernel, self.runner, as_array, op.recorder, first)  # type: ignore[method-assign]
+
+    def can_run_bare(self) -> bool:
+        """Whether the kernel is one for small arrays, whose result has been seen to need no conversion."""
+        return self.runner is not self.backend and self.usual_type is not None and not self.op.draws
 
     def with_all_memory(self, launch: Callable[[], Any]) -> Any:
         """Try again after the backend has given back the memory that it keeps for reuse."""
@@ -115,13 +120,13 @@ class Launch(Plan):
             return op.finish(state, [wrap(array, self.backend) for array in arrays], operands, options)
         tensors: list[Any] = []
         for array, description in zip(arrays, self.results):
-            tensors.append(None if array is None else self._checked(array, description))
+            tensors.append(None if array is None else self.checked(array, description))
         first = tensors[0]
         if not op.extras and first._array is not None and first._description.is_row_major:
             self.usual_type = type(returned) if returned.dtype == first._array.dtype else None
         return op.finish(state, tensors, operands, options)
 
-    def _checked(self, array: Array, description: Any) -> Tensor:
+    def checked(self, array: Array, description: Any) -> Tensor:
         """A tensor of one result, which must be what the rule said: all that comes later relies on that."""
         backend = self.backend
         if type(array) is not backend._array_type:  # NumPy turns 0-d results into scalars

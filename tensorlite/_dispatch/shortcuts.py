@@ -15,7 +15,8 @@ from .._dtypes import DType
 from .._remembered import SHORTCUTS, SIGHTINGS, remember
 from .._shapes import Size
 from ..backends._selection import CHOSEN, DEFAULT
-from .replays import Listener, replay_of
+from .listening import Listener, listeners
+from .replays import replay_of
 from .spellings import NAMED_ERRORS, UNUSUAL, as_error_of
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -42,9 +43,8 @@ def planned(definition: F) -> F:
 
 def not_planned() -> None:
     """Withdraw that promise for the running call, which does something besides primitives, such as warning."""
-    for mode in LOCAL.state.modes:
-        if isinstance(mode, Listener):
-            mode.heard_all = False
+    for listener in listeners():
+        listener.heard_all = False
 
 
 def with_shortcuts(public: F, name: str) -> F:

@@ -14,6 +14,7 @@ from .._core.modes import LOCAL
 from .._core.tensor import Tensor
 from .._device import CPU
 from .._dispatch import ViewPrimitive, check_kind, families
+from .._dispatch.listening import listeners
 from .._dispatch.publishing import attribute, export, function, method, named
 from .._dispatch.shortcuts import planned
 from .._dispatch.views import Geometry
@@ -439,7 +440,10 @@ def view_as_complex(input: Tensor) -> Tensor:
 @export(out=False)
 def detach(input: Tensor) -> Tensor:
     """Return the same memory with no history. Autograd still sees writes to it."""
-    return input._alias()
+    alias = input._alias()
+    for listener in listeners() if LOCAL.state.modes else ():
+        listener.add(None, (input,), {}, alias)
+    return alias
 
 
 def reshaping_in_place(definition: Callable[..., Tensor], *aliases: str) -> None:

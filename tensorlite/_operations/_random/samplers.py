@@ -11,6 +11,9 @@ from ..._core import writes
 from ..._core.generator import Generator, follows_pytorch, stream_for
 from ..._core.tensor import Tensor
 from ..._dispatch import Operand, Primitive, check_kind, families
+from ..._core.modes import LOCAL
+from ..._dispatch.listening import listeners
+from ..._dispatch.shortcuts import planned
 from ..._dispatch.publishing import DESTINATION, export, function, method, named
 from ..._dtypes import DType
 from ..._shapes import Ints, Shape
@@ -32,6 +35,8 @@ _PRESERVE = _device.memory_format.preserve_format
 def source_for(op: str, generator: Generator | None, backend: Backend) -> Source:
     """What one call draws from. Its ``key`` is the twister itself, or the counter's next key."""
     stream = stream_for(op, generator, backend.device)
+    for listener in listeners() if LOCAL.state.modes else ():
+        listener.stream = stream
     return Twisted(stream, backend) if isinstance(stream, Twister) else Counted(stream.next_key(), backend)
 
 
