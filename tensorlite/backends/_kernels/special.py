@@ -24,7 +24,8 @@ def _polygamma(scipy: Any, x: np.ndarray, n: int) -> np.ndarray:
 
 
 def _polynomial(scipy: Any, family: str, x: np.ndarray, degree: np.ndarray) -> np.ndarray:
-    x, n = x.astype(np.float64), np.nan_to_num(degree, nan=-1, posinf=-1, neginf=-1).astype(np.int64)
+    """As in PyTorch, a degree that is negative or that no int64 holds gives zero."""
+    x, n = x.astype(np.float64), np.where((degree > -1) & (degree < 2.0**63), degree, -1).astype(np.int64)
     if family.startswith("sh_"):
         family, x = family.removeprefix("sh_"), 2 * x - 1
     if family in ("chebyv", "chebyw"):  # the third and fourth kinds come from the second
