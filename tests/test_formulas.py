@@ -14,6 +14,7 @@ from tensorlite._dispatch import Pointwise
 from tensorlite.backends import Backend, _kernels
 from tensorlite.backends._formulas import FORMULAS, Formula
 from tensorlite.backends._formulas import scalar as s
+from tensorlite.backends._formulas.portable import for_numpy
 from tensorlite.backends._kernels import activations, elementwise
 from tensorlite.backends._numpy import NUMPY
 
@@ -35,6 +36,21 @@ def test_a_portable_form_is_one_python_call():
     finally:
         sys.setprofile(None)
     assert calls == ["add"] and result.tolist() == [2, 2, 2]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_form_for_small_arrays_gives_the_same_bits(dtype):
+    values = np.array([-np.inf, -30, -2.5, -1, -1e-30, -0.0, 0, 0.1, 1, 3, 21.5, 1e30, np.inf, np.nan], dtype)
+    taking_floats = [op.forward for op in PRIMITIVES.values() if type(op) is Pointwise and "f" in op.kinds]
+    formulas = {each.formula for each in taking_floats if hasattr(each, "formula")}
+    assert len(formulas) > 120
+    for formula in formulas:
+        operands = np.meshgrid(*[values] * len(formula.operands))
+        options = dict(zip(formula.options, (2, 3.3)))
+        with np.errstate(all="ignore"):
+            wanted = formula.portable(NUMPY, *operands, **options)
+            got = for_numpy(formula, values.dtype)(NUMPY, *operands, **options)
+        assert got.dtype == wanted.dtype and got.tobytes() == wanted.tobytes(), formula.name
 
 
 def test_a_kernel_has_the_signature_of_its_formula():
@@ -82,3 +98,9 @@ def test_an_edited_formula_does_not_load_the_old_machine_code(monkeypatch):
             return x * factor  # noqa: B023
 
         np.testing.assert_array_equal(maps._map(Formula(scaled))(x), x * factor)
+
+
+@pytest.mark.parametrize("kind", "tuvw")
+def test_a_degree_that_no_integer_holds_gives_zero_at_once(kind):
+    polynomial = getattr(tl.special, f"chebyshev_polynomial_{kind}")
+    assert polynomial(tl.tensor(0.1), tl.tensor([1e30, -1e30, np.inf, np.nan, -0.5])).tolist() == [0, 0, 0, 0, 1]

@@ -185,3 +185,69 @@ def test_an_error_that_comes_only_once_is_not_lost():
             errors.append(error())
             with pytest.raises(error):
                 tl.ones(3).exp()
+
+
+def test_one_tensor_twice_is_another_call_than_two_tensors():
+    def product(T, is_same):
+        x = T.arange(3.0)
+        return x.outer(x if is_same else x + 1)
+
+    for first in (True, False):
+        _remembered.forget_plans()
+        in_turn(lambda T, first=first: product(T, first), lambda T, first=first: product(T, not first))
+
+
+def test_a_result_that_was_detached_inside_stays_off_the_tape():
+    def gradient(T, shift):
+        x = (T.arange(6.0).view(2, 3) + shift).requires_grad_()
+        return x.isnan(), T.autograd.grad(x.logsumexp(1).sum() + x.median(), x)[0]
+
+    in_turn(lambda T: gradient(T, 0), lambda T: gradient(T, 100))
+
+
+def test_indices_beside_whole_dimensions_are_new_and_checked_each_time():
+    def picked(T, at):
+        x, index = T.arange(24.0).view(2, 3, 4), T.tensor([at, 0])
+        return x[:, index], x[index, ..., index], x[None, index, :, index[:, None]], x[:, x[0, :, 0] > at]
+
+    in_turn(*[lambda T, at=at: picked(T, at) for at in (0, 1, -2, 2, 5)])
+
+
+DRAWS = {
+    "rand": lambda T: T.rand(3, 4),
+    "randn": lambda T: T.randn(5),
+    "randn_like": lambda T: T.randn_like(T.ones(4, 5).t()),
+    "randint": lambda T: T.randint(3, 9, (6,)),
+    "randperm": lambda T: T.randperm(7),
+    "normal": lambda T: T.normal(T.arange(4.0), 2.0),
+    "uniform_": lambda T: T.ones(2, 3).t().uniform_(-1, 1),
+    "bernoulli": lambda T: T.bernoulli(T.linspace(0, 1, 9)),
+    "multinomial": lambda T: T.multinomial(T.arange(6.0), 3),
+    "into_out": lambda T: T.rand(3, 4, out=T.empty(4, 3).t()),
+    "own_generator": lambda T: T.rand(3, 4, generator=T.Generator().manual_seed(5)),
+}
+
+
+@pytest.mark.parametrize("draw", DRAWS.values(), ids=DRAWS)
+def test_a_replay_draws_anew_from_the_current_stream(draw):
+    def draws(T, seed):
+        T.manual_seed(seed)
+        return [draw(T) for _ in range(3)], T.rand(3, 4)
+
+    in_turn(lambda T: draws(T, 1), lambda T: draws(T, 2))
+
+
+def test_a_refused_draw_leaves_the_stream_alone():
+    def after_a_refusal(T):
+        T.manual_seed(0)
+        for weight in (1.0, 2.0, -1.0):
+            with contextlib.suppress(RuntimeError):
+                T.multinomial(T.full((4,), weight), 2)
+        return T.rand(3)
+
+    in_turn(after_a_refusal)
+
+
+def test_a_number_that_recurs_is_not_confused_with_the_next():
+    numbers = (0.0, -0.0, 0.0, 2.0, float("nan"), 1e300, 2.0)
+    in_turn(*[lambda T, number=number: 1 / (T.ones(2) * number) for number in numbers])

@@ -226,6 +226,9 @@ def test_a_shuffle_too_long_for_one_word_a_step(monkeypatch):
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_stored_state_goes_on_with_its_numbers(version, backend):
     stored = tl.load(Path(__file__).parent / "data" / f"generator_v{version}.pt")
+    for seed in range(4):  # calls that have recurred on another stream must notice the change
+        tl.manual_seed(seed)
+        stored_draws(tl)
     tl.set_rng_state(stored["state"])
     for name, values in stored_draws(tl).items():
         tl.testing.assert_close(values, stored["draws"][name], msg=lambda text, name=name: f"{name}: {text}")

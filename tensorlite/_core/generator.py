@@ -113,7 +113,7 @@ class Generator:
 
 
 Generator.__module__ = "tensorlite"
-default_generator = Generator()
+default_generator: Generator = Generator()
 default_generator.seed()
 _defaults = {_device.CPU: default_generator}
 

@@ -90,7 +90,8 @@ class Launch(Plan):
         kept = dtype if takes_half else self.computed_in
         cast_at = [at for at, x in enumerate(operands) if isinstance(x, Tensor) and x._dtype is not kept]
         planner = self.runner._planners.get(op.name)
-        kernel = (planner and op.apply_rule(planner, operands, options)) or self.runner._version_of(op.forward)
+        kernel = planner and op.apply_rule(planner, operands, options)
+        kernel = kernel or self.runner._version_of(op.forward, self.computed_in)
         if cast_at or backend._ready_for is None:
             kernel = _prepared(kernel, cast_at, self.computed_in)
         kinds = tuple(["tensor" if isinstance(x, Tensor) else "absent" if x is None else "number" for x in operands])
@@ -170,9 +171,15 @@ def _number_converter(op: str, backend: Backend, dtype: DType, operands: Operand
     if backend.device is not CPU or not dtype.is_floating_point or any(isinstance(x, complex) for x in operands):
         return convert
     asarray, native = backend.xp.asarray, backend._native[dtype]
+    latest: tuple[Any, Array] = None, None
 
     def convert_quickly(number: Any) -> Array:
-        """A number that may overflow would make NumPy warn."""
-        return asarray(number, dtype=native) if -6e4 < number < 6e4 else convert(number)
+        """A loop gives the very same number again and again. One that may overflow would make NumPy warn."""
+        nonlocal latest
+        known, array = latest
+        if number is not known:
+            array = asarray(number, dtype=native) if -6e4 < number < 6e4 else convert(number)
+            latest = number, array
+        return array
 
     return convert_quickly

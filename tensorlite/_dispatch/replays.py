@@ -20,8 +20,8 @@ from .views import ViewPrimitive
 
 Replay = Callable[..., Any]
 
-# An op may take another course when gradients are wanted, or when it gets one tensor twice. So a replay serves the calls
-# that are like its own in this, and passes the others on. It returns None if the op itself must run after all.
+# An op may take another course when gradients are wanted, or when it gets one tensor twice. So a replay serves the
+# calls that are like its own in this, and passes the others on. It returns None if the op itself must run after all.
 _REPLAY = """
 def make(other_replay, {constants}):
     def replay(state, x, first, second, rest):
@@ -53,7 +53,9 @@ def replay_of(call: Listener, result: Any, other_replay: Replay) -> Replay:
 def _maker(count: int, lines: tuple[str, ...], is_another_kind_of_call: str) -> Callable[..., Replay]:
     constants = templates.listed(f"c{at}" for at in range(count))
     body = "\n        ".join(lines)
-    return templates.compiled(_REPLAY, _NAMES, constants=constants, lines=body, is_another_kind_of_call=is_another_kind_of_call)
+    return templates.compiled(
+        _REPLAY, _NAMES, constants=constants, lines=body, is_another_kind_of_call=is_another_kind_of_call
+    )
 
 
 def _check_repeatable(call: Listener) -> None:

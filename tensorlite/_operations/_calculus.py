@@ -9,6 +9,7 @@ from .. import _dtypes, _shapes
 from .._core.tensor import Tensor
 from .._dispatch import check_kind
 from .._dispatch.publishing import export, function
+from .._dispatch.shortcuts import planned
 from .._dtypes import Number
 from .._shapes import Ints
 from ._joining import cat
@@ -22,6 +23,7 @@ def _neighbours(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
 
 
 @export()
+@planned
 def diff(
     input: Tensor, n: int = 1, dim: int = -1, prepend: Tensor | None = None, append: Tensor | None = None
 ) -> Tensor:

@@ -11,7 +11,7 @@ from .._core.registry import Effect
 from .._core.tensor import Tensor
 from .._dispatch import families
 from .._dispatch.shortcuts import not_planned
-from ..backends import _kernels
+from ..backends import _host, _kernels
 
 
 def warn(message: str) -> None:
@@ -30,9 +30,13 @@ def check_mask(op: str, mask: Tensor) -> None:
         raise RuntimeError(f"{op}: the mask must be a bool tensor, got {mask._dtype}")
 
 
+def _is_all_true(holds: Tensor) -> bool:
+    return _host.is_all_true(holds._to_host())
+
+
 @Effect.define("assert", batching=families.leading)
 def _assert_all(holds: Tensor, *, complaint: _kernels.Complaint) -> None:
-    if holds._backend._has_values and not holds._to_host().all():
+    if holds._backend._has_values and not _is_all_true(holds):
         raise complaint[0](complaint[1])
 
 
@@ -47,7 +51,7 @@ def require(holds: Tensor | bool, message: str, error: type[Exception] = Runtime
 @Effect.define("is_all_true", batching=families.leading)
 def surely(holds: Tensor) -> bool:
     """Whether all of a bool tensor is known to be true, for choosing a quick method over one that always works."""
-    return holds._backend._has_values and bool(holds._to_host().all())
+    return holds._backend._has_values and _is_all_true(holds)
 
 
 def fails(holds: Tensor) -> bool:

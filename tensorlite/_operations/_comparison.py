@@ -11,7 +11,7 @@ from .._core.tensor import Tensor
 from .._dispatch import Operand, Pointwise, Primitive, as_number
 from .._dispatch.publishing import export, function, named, special
 from .._dispatch.shortcuts import planned
-from ..backends import _kernels
+from ..backends import _host, _kernels
 from ..backends._kernels import comparisons
 from ._checks import check_mask, check_same_dtype, warn
 from ._creation import as_filler, check_representable
@@ -70,12 +70,14 @@ def bitwise_not(input: Tensor) -> Tensor:
 
 
 @export(inplace=True)
+@planned
 def logical_not(input: Tensor) -> Tensor:
     """Return where ``input`` is zero."""
     return eq(input, False)
 
 
 def _logical(word: str, bitwise: Binary) -> None:
+    @planned
     def definition(input: Tensor, other: Tensor) -> Tensor:
         return bitwise(input.to(_dtypes.bool_), other.to(_dtypes.bool_))
 
@@ -91,6 +93,7 @@ _logical("xor", bitwise_xor)
 def _predicate(name: str, what: str) -> None:
     op = _standard(name, name)
 
+    @planned
     def definition(input: Tensor) -> Tensor:
         return op(input.detach())
 
@@ -103,18 +106,21 @@ _predicate("isfinite", "neither NaN nor infinite")
 
 
 @export()
+@planned
 def isposinf(input: Tensor) -> Tensor:
     """Return where ``input`` is positive infinity."""
     return input.isinf() & (input > 0)
 
 
 @export()
+@planned
 def isneginf(input: Tensor) -> Tensor:
     """Return where ``input`` is negative infinity."""
     return input.isinf() & (input < 0)
 
 
 @export(out=False)
+@planned
 def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
     """Return where ``abs(input - other) <= atol + rtol * abs(other)``."""
     check_same_dtype("isclose", input, other)
@@ -128,16 +134,21 @@ def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8
     return same | ((error <= atol + rtol * b.abs()) & (error < math.inf) & bool(rtol or atol))
 
 
+def _all_hold(mask: Tensor) -> bool:
+    """Only the answer leaves a GPU."""
+    return _host.is_all_true((mask if mask.is_cpu and not mask._is_sparse else mask.all())._to_host())
+
+
 @export(out=False)
 def allclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> bool:
     """Return whether ``isclose`` holds everywhere."""
-    return bool(isclose(input, other, rtol, atol, equal_nan).all())
+    return _all_hold(input.isclose(other, rtol, atol, equal_nan))
 
 
 @export(out=False)
 def equal(input: Tensor, other: Tensor) -> bool:
     """Return whether two tensors have the same shape and values."""
-    return input._shape == other._shape and bool(eq(input, other).all())
+    return input._shape == other._shape and _all_hold(eq(input, other))
 
 
 _where = Pointwise(_kernels.where, widens="", tensors=("condition",))

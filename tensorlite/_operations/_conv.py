@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +12,7 @@ from .._core.tensor import Tensor
 from .._dispatch import Primitive
 from .._dispatch.families import Batch, apart, as_more_samples, bilinear, side_by_side
 from .._dispatch.publishing import checked, function, named
+from .._dispatch.shortcuts import planned
 from .._shapes import Ints, Shape
 from ..backends import _kernels
 from ..backends._kernels import Window
@@ -148,9 +148,6 @@ def _window(
     return window
 
 
-_known_window = functools.lru_cache(1024)(_window)
-
-
 def same_padding(size: Shape, dilation: Shape) -> tuple[Shape, Shape]:
     """The padding before and after that keeps an image's size. An odd amount has its extra after."""
     totals = [(taps - 1) * gap for taps, gap in zip(size, dilation)]
@@ -180,6 +177,7 @@ def _check_bias(op: str, bias: Tensor | None, filters: int) -> None:
 def _define_transposed(rank: int) -> None:
     op = f"conv_transpose{rank}d"
 
+    @planned
     def conv_transpose(
         input: Tensor,
         weight: Tensor,
@@ -230,6 +228,7 @@ def _define_transposed(rank: int) -> None:
 def _define(rank: int) -> tuple[Callable[..., Tensor], ...]:
     op = f"conv{rank}d"
 
+    @planned
     def conv(
         input: Tensor,
         weight: Tensor,
@@ -239,10 +238,7 @@ def _define(rank: int) -> tuple[Callable[..., Tensor], ...]:
         dilation: Ints = 1,
         groups: int = 1,
     ) -> Tensor:
-        remembered = type(stride) is type(padding) is type(dilation) is tuple and type(groups) is int
-        window = (_known_window if remembered else _window)(
-            op, rank, input._shape, weight._shape, stride, padding, dilation, groups
-        )
+        window = _window(op, rank, input._shape, weight._shape, stride, padding, dilation, groups)
         _check_bias(op, bias, weight._shape[0])
         return batched(rank, lambda x: _conv(x, weight, bias, window=window, groups=groups), input)
 

@@ -17,6 +17,7 @@ from ._padding import pad
 
 
 @export(out=False)
+@planned
 def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     """Return matrices of zeros in ``dim1`` and ``dim2``, with the last dimension of ``input`` on a diagonal."""
     dims = _shapes.wrap_dims("diag_embed", (dim1, dim2), input.ndim + 1)
@@ -27,6 +28,7 @@ def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -
 
 
 @export()
+@planned
 def diag(input: Tensor, diagonal: int = 0) -> Tensor:
     """Return the matrix that has a vector on a diagonal, or a copy of that diagonal of a matrix."""
     if input.ndim not in (1, 2):
@@ -35,6 +37,7 @@ def diag(input: Tensor, diagonal: int = 0) -> Tensor:
 
 
 @export(out=False)
+@planned
 def diagflat(input: Tensor, offset: int = 0) -> Tensor:
     """Return the matrix that has all the elements of ``input`` on a diagonal."""
     return diag_embed(input.reshape(-1), offset)

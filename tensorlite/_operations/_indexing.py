@@ -15,7 +15,7 @@ from .._core.tensor import Tensor, wrap
 from .._device import NoValuesError
 from .._dispatch import DEPENDS_ON_VALUES, Primitive, as_number, families
 from .._dispatch.publishing import export, function, method, special
-from .._dispatch.shortcuts import planned
+from .._dispatch.shortcuts import planned, with_shortcuts
 from .._shapes import Shape
 from ..backends import _host, _kernels, _small
 from ..backends._backend import Array, Backend
@@ -244,6 +244,24 @@ def __getitem__(input: Tensor, index: Any) -> Tensor:
             return GATHER(input, index=(_bounded("index", index, 0, input._shape[0], IndexError, wraps=True),))
     elif (basic := _basic_index(input._shape, index)) is not None:
         return SLICE(input, index=basic)
+    elif type(index) is tuple and all(map(_is_simple_item, index)):
+        return _index_by_items(input, *[":" if type(item) is slice else item for item in index])
+    return _indexed(input, index)
+
+
+def _is_simple_item(item: Any) -> bool:
+    if type(item) is slice:
+        return item.start is item.stop is item.step is None
+    return item is None or item is ... or type(item) is Tensor
+
+
+@functools.partial(with_shortcuts, name="index")
+def _index_by_items(input: Tensor, *items: Any) -> Tensor:
+    """A slice cannot be a key in the table of shortcuts, so ":" stands for a whole dimension."""
+    return _indexed(input, tuple([_EVERYTHING if type(item) is str else item for item in items]))
+
+
+def _indexed(input: Tensor, index: Any) -> Tensor:
     view, tensors, shape, place = _pick(input, index)
     if not tensors:
         return view
@@ -398,6 +416,7 @@ def flat_index(op: str, input: Tensor, index: Tensor) -> tuple[Tensor, tuple[Ten
 
 
 @export()
+@planned
 def take(input: Tensor, index: Tensor) -> Tensor:
     """Return the elements at ``index``, which counts them as if ``input`` were flattened."""
     source, full = flat_index("take", input, index.view(index._shape or 1))

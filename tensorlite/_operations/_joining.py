@@ -216,6 +216,7 @@ _owners = Primitive(owners, "repeat_interleave", results=DEPENDS_ON_VALUES, kind
 
 
 @export(out=False)
+@planned
 def repeat_interleave(
     input: Tensor, repeats: int | Tensor | None = None, dim: int | None = None, *, output_size: int | None = None
 ) -> Tensor:

@@ -14,11 +14,14 @@ from .._core.interception import is_transformed
 from .._core.tensor import Tensor
 from .._dispatch import Primitive, Result, check_kind, families
 from .._dispatch.publishing import checked, named
+from .._dispatch.shortcuts import not_planned, planned
 from .._shapes import Ints, Shape
 from ..backends import _kernels
 from ..backends._kernels import Spans
 from ._common import in_float32
 from ._conv import batched, check_rank, per_dimension
+
+_LONGEST_REPLAYED = 256  # A replay keeps its spans, which are as long as the signal.
 
 
 def _over_spans(forward: Callable[..., Any], **traits: Any) -> Primitive:
@@ -80,6 +83,8 @@ def _fixed_spans(
 
 def _check_input(op: str, rank: int, input: Tensor) -> None:
     check_rank(op, input._shape, rank)
+    if max(input._shape[-rank:]) > _LONGEST_REPLAYED:
+        not_planned()
     if 0 in input._shape[-rank - 1 :]:
         raise RuntimeError(f"{op}: only the batch may be empty, got shape {input._shape}")
 
@@ -200,7 +205,7 @@ def _define(rank: int) -> list[Callable[..., Any]]:
         return _average(input, spans, _lengths(spans))
 
     forms: list[Callable[..., Any]] = [max_pool, avg_pool, adaptive_max_pool, adaptive_avg_pool]
-    return [checked(named(f"{form.__name__}{rank}d", form.__doc__ or "", form)) for form in forms]
+    return [checked(planned(named(f"{form.__name__}{rank}d", form.__doc__ or "", form))) for form in forms]
 
 
 max_pool1d, avg_pool1d, adaptive_max_pool1d, adaptive_avg_pool1d = _define(1)

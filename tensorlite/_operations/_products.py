@@ -110,12 +110,14 @@ def dot(input: Tensor, tensor: Tensor) -> Tensor:
 
 
 @export()
+@planned
 def vdot(input: Tensor, other: Tensor) -> Tensor:
     """Return ``dot(conj(input), other)``."""
     return dot(input.conj(), other)
 
 
 @export()
+@planned
 def inner(input: Tensor, other: Tensor) -> Tensor:
     """Return the dot product of each vector along the last dimension of ``input`` with each of ``other``."""
     if not input._shape or not other._shape:
@@ -126,6 +128,7 @@ def inner(input: Tensor, other: Tensor) -> Tensor:
 
 
 @export()
+@planned
 def kron(input: Tensor, other: Tensor) -> Tensor:
     """Return the Kronecker product: a block of ``other`` for each element of ``input``, scaled by it."""
     ndim = max(input.ndim, other.ndim)
@@ -136,6 +139,7 @@ def kron(input: Tensor, other: Tensor) -> Tensor:
 
 
 @export()
+@planned
 def mv(input: Tensor, vec: Tensor) -> Tensor:
     """Return a matrix times a vector."""
     _check_ranks("mv", input, vec, 2, 1)
@@ -188,6 +192,7 @@ def _scaled(x: Tensor, factor: Number) -> Tensor:
 
 
 @export(inplace=True)
+@planned
 def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
     """Return ``beta * input + alpha * (mat @ vec)``."""
     _check_ranks("addmv", mat, vec, 2, 1)
@@ -195,6 +200,7 @@ def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: N
 
 
 @export(inplace=True)
+@planned
 def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
     """Return ``beta * input + alpha * outer(vec1, vec2)``."""
     _check_ranks("addr", vec1, vec2, 1, 1)
@@ -211,6 +217,7 @@ def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha:
 
 
 @export(inplace=True)
+@planned
 def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
     """Return ``beta * input + alpha * bmm(batch1, batch2)``."""
     _check_ranks("baddbmm", batch1, batch2, 3, 3)
@@ -218,6 +225,7 @@ def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, 
 
 
 @export(inplace=True)
+@planned
 def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
     """Return ``beta * input + alpha * bmm(batch1, batch2).sum(0)``."""
     _check_ranks("addbmm", batch1, batch2, 3, 3)
@@ -243,8 +251,8 @@ _linear = Primitive(
 )
 _linear.gradients(
     lambda grad, weight: _matmul("linear", grad, conjugate(weight)),
-    lambda grad, x: _times(_as_rows(grad), _as_rows(conjugate(x)), True),
-    lambda grad: SUM(_as_rows(grad), dims=(0,), keepdim=False),
+    lambda grad, x: _product.__call__(_as_rows(grad), _as_rows(conjugate(x)), flip_a=True, flip_b=False),
+    lambda grad: SUM.__call__(_as_rows(grad), dims=(0,), keepdim=False),
 )
 
 
@@ -256,5 +264,5 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
             "the weight must be (out_features, in_features), and the input must end in in_features"
         )
     if len(weight._shape) == 2 and (bias is None or bias._shape == weight._shape[:1]):
-        return _linear(input, weight, bias)
+        return _linear.__call__(input, weight, bias)
     return _matmul("linear", input, weight.t()) if bias is None else _added("linear", bias, input, weight.t(), 1, 1)

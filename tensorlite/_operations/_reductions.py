@@ -113,6 +113,7 @@ def mean(input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype
 
 
 @export()
+@planned
 @in_float32
 def prod(input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     """Return the product over ``dim``."""
@@ -177,6 +178,7 @@ _Extremes = result_type("aminmax", "min", "max")
 
 
 @export()
+@planned
 def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> Any:
     """Return ``amin`` and ``amax``."""
     return _Extremes(*(extreme("aminmax", input, dim, keepdim, largest) for largest in (False, True)))
@@ -206,6 +208,7 @@ def all(input: Tensor, dim: Ints | None = None, keepdim: bool = False) -> Tensor
 
 
 @export(out=False)
+@planned
 def count_nonzero(input: Tensor, dim: Ints | None = None) -> Tensor:
     """Return the number of elements over ``dim`` that are not zero."""
     return sum(input != 0, dim)
@@ -323,12 +326,14 @@ def norm(
 
 
 @export(out=False)
+@planned
 def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
     """Return the ``p``-norm of ``input - other``."""
     return (input - other).norm(p)
 
 
 @export(inplace=True)
+@planned
 @in_float32
 def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
     """Scale down each slice along ``dim`` whose ``p``-norm is above ``maxnorm``."""

@@ -74,6 +74,7 @@ _cumprod.gradients(_cumprod_grad)
 
 
 @export(inplace=True)
+@planned
 def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """Return the running products along ``dim``."""
     return _scan(_cumprod, accumulated(input, dtype), dim)
@@ -95,12 +96,14 @@ _Cummax, _Cummin = (result_type(name, "values", "indices") for name in ("cummax"
 
 
 @export()
+@planned
 def cummax(input: Tensor, dim: int) -> Any:
     """Return the running maxima along ``dim``, and where each was last seen."""
     return _Cummax(*_running_extreme("cummax", input, dim, "maximum"))
 
 
 @export()
+@planned
 def cummin(input: Tensor, dim: int) -> Any:
     """Return the running minima along ``dim``, and where each was last seen."""
     return _Cummin(*_running_extreme("cummin", input, dim, "minimum"))
@@ -119,6 +122,7 @@ _logcumsumexp.gradients(_logcumsumexp_grad)
 
 
 @export()
+@planned
 def logcumsumexp(input: Tensor, dim: int) -> Tensor:
     """Return ``log(cumsum(exp(input)))`` along ``dim`` without overflow."""
     check_kind("logcumsumexp", input._dtype, "fc")

@@ -190,6 +190,7 @@ def scatter_add_(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
 
 
 @_with_copying_form()
+@planned
 def scatter_reduce_(
     input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
 ) -> Tensor:
@@ -201,6 +202,7 @@ def scatter_reduce_(
 
 
 @_with_copying_form()
+@planned
 def index_add_(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1) -> Tensor:
     """Add ``alpha * source`` to the slices along ``dim`` that ``index`` lists, repeats included."""
     scaled = source if alpha == 1 else source * source.new_full((), alpha)
@@ -210,6 +212,7 @@ def index_add_(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha:
 
 
 @_with_copying_form()
+@planned
 def index_copy_(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     """Copy the slices of ``source`` to those along ``dim`` that ``index`` lists."""
     _slices("index_copy", input, dim, index, source, IndexError).apply("index_copy")
@@ -217,6 +220,7 @@ def index_copy_(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tenso
 
 
 @_with_copying_form()
+@planned
 def index_reduce_(
     input: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True
 ) -> Tensor:
@@ -227,6 +231,7 @@ def index_reduce_(
 
 
 @_with_copying_form(out=False)
+@planned
 def index_fill_(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
     """Fill the slices along ``dim`` that ``index`` lists."""
     target, dim, index = checked_slices("index_fill", input, dim, index, IndexError, wraps=True)

@@ -131,6 +131,7 @@ def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool
 
 
 @export()
+@planned
 def msort(input: Tensor) -> Tensor:
     """Return the values sorted along the first dimension."""
     return sort(input, 0).values
@@ -166,6 +167,7 @@ def _picked_from_rows(op: str, input: Tensor, dim: int, indices: Tensor, keepdim
 
 
 @export()
+@planned
 def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
     """Return the ``k``-th smallest value along ``dim``, counting from 1, and its index."""
     rows = _rows("kthvalue", input, dim)
@@ -200,18 +202,21 @@ def _median(op: str, input: Tensor, dim: int | None, keepdim: bool) -> Any:
 
 
 @export()
+@planned
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """Return the lower median of all elements, or ``(values, indices)`` along ``dim``."""
     return _median("median", input, dim, keepdim)
 
 
 @export()
+@planned
 def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """Like ``median``, leaving out NaN."""
     return _median("nanmedian", input, dim, keepdim)
 
 
 @export()
+@planned
 def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
     """Return the smallest of the most frequent values along ``dim``, and where it occurs last."""
     ordered, order = sort(_rows("mode", input, dim))

@@ -11,6 +11,7 @@ from typing import Any
 from .. import _dtypes, _shapes
 from .._core.tensor import Tensor
 from .._dispatch.publishing import export, function, named, special
+from .._dispatch.shortcuts import planned
 from .._shapes import Ints, Shape
 from ._creation import arange
 from ._joining import as_sequence, cat, check_sequence, meshgrid, stack
@@ -31,6 +32,7 @@ atleast_3d = _at_least(3, lambda shape: (1, 1, *shape, 1)[-3:])
 
 
 @function()
+@planned
 def hstack(tensors: Sequence[Tensor]) -> Tensor:
     """Join vectors end to end, and other tensors along their second dimension."""
     check_sequence("hstack", tensors)
@@ -38,6 +40,7 @@ def hstack(tensors: Sequence[Tensor]) -> Tensor:
 
 
 @function("row_stack")
+@planned
 def vstack(tensors: Sequence[Tensor]) -> Tensor:
     """Join tensors along their first dimension. A vector is one row."""
     check_sequence("vstack", tensors)
@@ -45,6 +48,7 @@ def vstack(tensors: Sequence[Tensor]) -> Tensor:
 
 
 @function()
+@planned
 def dstack(tensors: Sequence[Tensor]) -> Tensor:
     """Join tensors along their third dimension."""
     check_sequence("dstack", tensors)
@@ -52,6 +56,7 @@ def dstack(tensors: Sequence[Tensor]) -> Tensor:
 
 
 @function()
+@planned
 def column_stack(tensors: Sequence[Tensor]) -> Tensor:
     """Join tensors along their second dimension. A vector is one column."""
     check_sequence("column_stack", tensors)

@@ -8,6 +8,7 @@ from .. import _dtypes
 from .._core.tensor import Tensor
 from .._dispatch import Operand, check_kind
 from .._dispatch.publishing import export, function, named
+from .._dispatch.shortcuts import planned
 from .._dtypes import DType
 from .._shapes import Ints
 from ._checks import fails, require
@@ -18,6 +19,7 @@ from ._reductions import as_inexact, reduced_dims, std, var
 
 
 def _with_mean(spread: Any) -> None:
+    @planned
     def definition(
         input: Tensor,
         dim: Ints | None = None,
@@ -37,12 +39,14 @@ _with_mean(std)
 
 
 @export()
+@planned
 def nansum(input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     """Return the sum over ``dim``, leaving out NaN."""
     return input.masked_fill(input.isnan(), 0).sum(dim, keepdim, dtype=dtype)
 
 
 @export()
+@planned
 @in_float32
 def nanmean(input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     """Return the mean over ``dim``, leaving out NaN."""

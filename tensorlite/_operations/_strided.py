@@ -15,6 +15,7 @@ from .._core.storage import NO_NOTES
 from .._core.tensor import Tensor, wrap
 from .._dispatch import ViewPrimitive, families
 from .._dispatch.publishing import export, function, method
+from .._dispatch.shortcuts import planned
 from .._dispatch.views import Geometry
 from .._dtypes import DType
 from .._shapes import Ints, Shape
@@ -63,6 +64,7 @@ def _move(ndim: int, *dims: int, count: int = 1) -> Shape:
 
 
 @method()
+@planned
 def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
     """Return every window of ``size`` along ``dimension``, ``step`` apart, as a view with one more dimension."""
     ndim, dim = input.ndim, _shapes.wrap_dim("unfold", dimension, input.ndim)
@@ -78,6 +80,7 @@ def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
 
 
 @export(out=False)
+@planned
 def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """Return a diagonal of ``dim1`` and ``dim2`` as a view, in a new last dimension. ``offset`` counts upwards."""
     ndim, offset = input.ndim, operator.index(offset)

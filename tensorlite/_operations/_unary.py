@@ -124,6 +124,7 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
 
 
 @export(inplace=True)
+@planned
 def frac(input: Tensor) -> Tensor:
     """Return the fractional part of each element, with its sign."""
     check_kind("frac", input._dtype, "f")
@@ -139,6 +140,7 @@ def sgn(input: Tensor) -> Tensor:
 
 
 @export(inplace=True)
+@planned
 def nan_to_num(
     input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:

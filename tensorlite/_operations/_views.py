@@ -219,6 +219,7 @@ def view_as(input: Tensor, other: Tensor) -> Tensor:
 
 
 @method()
+@planned
 def reshape_as(input: Tensor, other: Tensor) -> Tensor:
     """Return ``reshape(other.shape)``."""
     return reshape(input, other._shape)
@@ -238,6 +239,7 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
 
 
 @export(out=False)
+@planned
 def ravel(input: Tensor) -> Tensor:
     """Return all elements as a contiguous vector: a view, if that can be."""
     return view(input.contiguous(), input.numel())

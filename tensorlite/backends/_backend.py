@@ -118,8 +118,8 @@ class Backend:
         small = self._for_small_arrays
         return small if small is not None and work < self._unconfigured._tuned_from else self
 
-    def _version_of(self, function: Kernel) -> Kernel:
-        """``function``, or if it is a named kernel that this backend does not tune, its portable definition."""
+    def _version_of(self, function: Kernel, dtype: _dtypes.dtype) -> Kernel:
+        """``function``, or if it is a named kernel that this backend does not tune, a direct way to its definition."""
         portable = getattr(function, "__wrapped__", None)
         is_named = portable is not None and PORTABLE.get(function.__name__) is portable
         return PORTABLE[function.__name__] if is_named and function.__name__ not in self._tuned else function

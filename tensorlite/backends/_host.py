@@ -179,3 +179,8 @@ def offsets(shape: Shape, strides: Shape, start: int = 0) -> np.ndarray:
 def physical_memory() -> float:
     """This machine's memory in bytes, where the system tells."""
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
+
+
+def is_all_true(mask: np.ndarray) -> bool:
+    """Counting starts several times sooner than ``all``."""
+    return bool(np.count_nonzero(mask) == mask.size)

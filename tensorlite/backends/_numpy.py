@@ -16,6 +16,7 @@ from ._kernels import add, elementwise, empty, gather, scatter, sort_keys, spmm
 from ._kernels.reduction import SHORT_SUM, argsort
 
 _PIECE = 1 << 16  # elements that fit in a cache
+_FEW = 256  # elements, up to which flattening an index takes longer than it saves
 _MANY = 1 << 14  # elements, from which sorting rows pays
 
 
@@ -25,8 +26,8 @@ def _gather(backend: Backend, x: Array, *, index: tuple[Array, ...]) -> Array:
 
 def _fold_at(fold: np.ufunc, x: Array, index: tuple[Array, ...], values: Array) -> None:
     """``fold.at(x, index, values)``, which NumPy does many times faster when all three are vectors."""
-    order = memory_order(x.strides)
-    if x.ndim == 1 or not x.size or not x.transpose(order).flags.c_contiguous:
+    is_few = x.size <= _FEW and math.prod([part.size for part in index]) <= _FEW
+    if is_few or x.ndim == 1 or not x.size or not x.transpose(order := memory_order(x.strides)).flags.c_contiguous:
         fold.at(x, index, values)
         return
     strides, indexed = dense_strides(x.shape, order), len(index)
@@ -163,7 +164,6 @@ KERNELS: dict[str, Kernel] = {
     "sort_keys": _sort_keys,
     "spmm": _spmm,
 }
-SMALL = Backend("numpy", np, KERNELS)  # what the CPU's own backends come down to on small arrays
-SMALL._planners = _small.PLANNERS
+SMALL = _small.SmallBackend("numpy", np, KERNELS)
 NUMPY = Backend("numpy", np, KERNELS)
 NUMPY._for_small_arrays, NUMPY._tuned_from = SMALL, 1 << 14

@@ -17,7 +17,7 @@ import numpy as np
 from .. import _dtypes
 from .._shapes import Shape
 from ._backend import Array, Backend, Kernel
-from ._host import NATIVE_DTYPES
+from ._host import NATIVE_DTYPES, is_all_true
 from ._kernels import losses, norm
 from ._kernels.reduction import SHORT_SUM
 
@@ -33,6 +33,20 @@ def _planner(*primitives: str) -> Callable[[Callable[..., Any]], Callable[..., A
         return planner
 
     return add
+
+
+class SmallBackend(Backend):
+    """What the CPU's own backends come down to on small arrays."""
+
+    _planners = PLANNERS
+
+    def _version_of(self, function: Kernel, dtype: _dtypes.dtype) -> Kernel:
+        version, formula = super()._version_of(function, dtype), getattr(function, "formula", None)
+        if formula is None or version is not formula.portable or dtype not in _FLOATS:
+            return version
+        from ._formulas import portable  # which most programs need only later, if at all
+
+        return portable.for_numpy(formula, NATIVE_DTYPES[dtype])
 
 
 # Making and moving values
@@ -190,6 +204,20 @@ def _amax() -> Kernel:
 @_planner("amin")
 def _amin() -> Kernel:
     return lambda backend, x, dims, keepdim: np.minimum.reduce(x, dims, keepdims=keepdim)
+
+
+@_planner("any")
+def _any(x: Any, dims: Shape, keepdim: bool) -> Kernel:
+    if len(dims) == x.ndim and not keepdim:
+        return lambda backend, x, dims, keepdim: np.array(np.count_nonzero(x) > 0)
+    return lambda backend, x, dims, keepdim: np.logical_or.reduce(x, dims, keepdims=keepdim)
+
+
+@_planner("all")
+def _all(x: Any, dims: Shape, keepdim: bool) -> Kernel:
+    if len(dims) == x.ndim and not keepdim:
+        return lambda backend, x, dims, keepdim: np.array(is_all_true(x))
+    return lambda backend, x, dims, keepdim: np.logical_and.reduce(x, dims, keepdims=keepdim)
 
 
 def _order(backend: Backend, x: Array, dim: int, descending: bool) -> Array:

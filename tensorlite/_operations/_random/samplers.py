@@ -9,12 +9,12 @@ from typing import Any, cast
 from ... import _api, _device, _dtypes, _shapes
 from ..._core import writes
 from ..._core.generator import Generator, follows_pytorch, stream_for
+from ..._core.modes import LOCAL
 from ..._core.tensor import Tensor
 from ..._dispatch import Operand, Primitive, check_kind, families
-from ..._core.modes import LOCAL
 from ..._dispatch.listening import listeners
-from ..._dispatch.shortcuts import planned
 from ..._dispatch.publishing import DESTINATION, export, function, method, named
+from ..._dispatch.shortcuts import not_planned, planned
 from ..._dtypes import DType
 from ..._shapes import Ints, Shape
 from ...backends import _host, _kernels
@@ -49,7 +49,10 @@ def _fill(op: str, input: Tensor, generator: Generator | None, draw: Callable[[S
 def _blank_for_out(shape: Shape, dtype: DType) -> Tensor | None:
     """A tensor to fill that is laid out like the call's ``out``, if that has gaps or another order."""
     out = DESTINATION.get()
-    if out is None or out._shape != shape or out._is_sparse or out.is_contiguous() or min(out._strides()) <= 0:
+    if out is None:
+        return None
+    not_planned()
+    if out._shape != shape or out._is_sparse or out.is_contiguous() or min(out._strides()) <= 0:
         return None
     return out.new_empty_strided(shape, out._strides(), dtype=dtype)
 
@@ -68,6 +71,7 @@ def _with_zero_gradient(sample: Tensor, *parameters: Tensor) -> Tensor:
 
 
 def _family(name: str, what: str, law: str) -> None:
+    @planned
     def sample(
         *sizes: Ints,
         size: Ints | None = None,
@@ -85,6 +89,7 @@ def _family(name: str, what: str, law: str) -> None:
         values = getattr(source_for(name, generator, for_device(device)), law)(shape, dtype, 0, 1)
         return values.requires_grad_() if requires_grad else values
 
+    @planned
     def sample_like(
         input: Tensor,
         *,
@@ -110,6 +115,7 @@ _family("randn", "samples from the standard normal distribution", "normal")
 
 
 @method()
+@planned
 def uniform_(input: Tensor, start: float = 0.0, to: float = 1.0, *, generator: Generator | None = None) -> Tensor:
     """Fill with uniform samples from ``[start, to)``. As a keyword, ``start`` may also be spelled ``from``."""
     if not (start <= to and math.isfinite(to - start)):
@@ -122,6 +128,7 @@ def uniform_(input: Tensor, start: float = 0.0, to: float = 1.0, *, generator: G
 
 
 @method()
+@planned
 def normal_(input: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Generator | None = None) -> Tensor:
     """Fill with samples from a normal distribution."""
     if not std >= 0:
@@ -132,6 +139,7 @@ def normal_(input: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Ge
 
 
 @function()
+@planned
 def normal(
     mean: Operand = 0.0,
     std: Operand = 1.0,
@@ -166,6 +174,7 @@ def normal(
 
 
 @method()
+@planned
 def bernoulli_(input: Tensor, p: Operand = 0.5, *, generator: Generator | None = None) -> Tensor:
     """Fill with ones with probability ``p``, and otherwise zeros."""
     is_probability = (p >= 0) & (p <= 1) if isinstance(p, Tensor) else 0 <= p.real <= 1
@@ -179,6 +188,7 @@ def bernoulli_(input: Tensor, p: Operand = 0.5, *, generator: Generator | None =
 
 
 @export()
+@planned
 def bernoulli(input: Tensor, p: float | None = None, *, generator: Generator | None = None) -> Tensor:
     """Return ones and zeros, with the probabilities in ``input``, or with ``p`` everywhere."""
     if p is None:
@@ -206,6 +216,7 @@ def _bounds(op: str, low: int, high: int, dtype: DType) -> tuple[int, int]:
 
 
 @function()
+@planned
 def randint(
     low: int = 0,
     high: Any = None,
@@ -232,6 +243,7 @@ def randint(
 
 
 @function(out=False)
+@planned
 def randint_like(
     input: Tensor,
     low: int = 0,
@@ -259,6 +271,7 @@ def random_(input: Tensor, start: int | None = None, to: Any = ..., *, generator
 
 
 @function()
+@planned
 def randperm(
     n: int,
     *,
@@ -314,6 +327,7 @@ def _check_positive(op: str, name: str, value: float) -> None:
 
 
 @method()
+@planned
 def exponential_(input: Tensor, lambd: float = 1.0, *, generator: Generator | None = None) -> Tensor:
     """Fill with samples from the exponential distribution of rate ``lambd``."""
     check_kind("exponential_", input._dtype, "f")
@@ -368,6 +382,7 @@ def binomial(count: Tensor, prob: Tensor, generator: Generator | None = None) ->
 
 
 @export()
+@planned
 def multinomial(
     input: Tensor, num_samples: int, replacement: bool = False, *, generator: Generator | None = None
 ) -> Tensor:

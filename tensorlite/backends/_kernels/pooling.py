@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -23,22 +24,26 @@ class Spans(NamedTuple):
     step: int = 1
 
 
-def _windows(backend: Backend, x: Array, spans: Spans, dim: int) -> tuple[Array, Array, Array]:
-    """``x`` with ``dim`` split into (output, place in its window), where each came from, and which are real.
-
-    A short window is filled up by repeating its last element.
-    """
+@functools.lru_cache(16)
+def _places(spans: Spans, size: int) -> tuple[np.ndarray, np.ndarray | None]:
+    """The inputs of each window, and which of them are real, unless all are. A short window repeats its last one."""
     starts = np.array(spans.starts, np.int64)[:, None]
     lengths = -((starts - np.array(spans.stops, np.int64)[:, None]) // spans.step)
     places = np.arange(lengths.max(initial=1))
-    sources = np.clip(starts + np.minimum(places, lengths - 1) * spans.step, 0, x.shape[dim] - 1)
+    sources = np.clip(starts + np.minimum(places, lengths - 1) * spans.step, 0, size - 1)
+    is_real = places < lengths
+    return sources, None if is_real.all() else is_real
+
+
+def _windows(backend: Backend, x: Array, sources: np.ndarray, dim: int) -> Array:
+    """``x`` with ``dim`` split into (output, place in its window)."""
     taken = backend.xp.take(x, memory.from_host(backend, sources.ravel()), axis=dim)
-    aligned = sources.shape + (1,) * (x.ndim - dim - 1)
-    return (
-        backend.xp.reshape(taken, with_size(x.shape, dim, *sources.shape)),
-        memory.from_host(backend, sources.reshape(aligned)),
-        memory.from_host(backend, (places < lengths).reshape(aligned)),
-    )
+    return backend.xp.reshape(taken, with_size(x.shape, dim, *sources.shape))
+
+
+def _beside_windows(backend: Backend, table: np.ndarray, x: Array, dim: int) -> Array:
+    """A table from ``_places`` that broadcasts to the windows of ``x``."""
+    return memory.from_host(backend, table.reshape(table.shape + (1,) * (x.ndim - dim - 1)))
 
 
 @kernel
@@ -47,8 +52,11 @@ def sum_pool(backend: Backend, x: Array, *, spans: tuple[Spans, ...]) -> Array:
     if 0 in x.shape:
         return backend.xp.zeros((*x.shape[:2], *[len(along.starts) for along in spans]), dtype=x.dtype)
     for dim, along in enumerate(spans, 2):
-        windows, _, real = _windows(backend, x, along, dim)
-        x = reduction.sum(backend, backend.xp.where(real, windows, 0), dims=(dim + 1,))
+        sources, is_real = _places(along, x.shape[dim])
+        windows = _windows(backend, x, sources, dim)
+        if is_real is not None:
+            windows = backend.xp.where(_beside_windows(backend, is_real, x, dim), windows, 0)
+        x = reduction.sum(backend, windows, dims=(dim + 1,))
     return x
 
 
@@ -59,12 +67,13 @@ def max_pool(backend: Backend, x: Array, *, spans: tuple[Spans, ...], with_indic
     positions, stride = None, 1
     for dim in reversed(range(2, x.ndim)):
         size = x.shape[dim]
-        windows, sources, _ = _windows(backend, x, spans[dim - 2], dim)
+        sources, _ = _places(spans[dim - 2], size)
+        windows = _windows(backend, x, sources, dim)
         x = xp.max(windows, axis=dim + 1)
         if with_indices:
-            found = sources * stride
+            found = _beside_windows(backend, sources * stride, x, dim)
             if positions is not None:
-                found = found + _windows(backend, positions, spans[dim - 2], dim)[0]
+                found = found + _windows(backend, positions, sources, dim)
             first = xp.min(xp.where(windows == xp.expand_dims(x, axis=dim + 1), found, size * stride), axis=dim + 1)
             positions = first
             if xp.any(nan := xp.isnan(x)):

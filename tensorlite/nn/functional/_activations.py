@@ -146,6 +146,7 @@ def threshold(input: Tensor, threshold: float, value: float, inplace: bool = Fal
 
 
 @checked
+@planned
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """Scale the negative elements by ``weight``: one slope, or one for each channel (dimension 1)."""
     channels = input._shape[1] if input.ndim > 1 else 1
@@ -180,6 +181,7 @@ def rrelu(
 
 
 @checked
+@planned
 def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """Zero the elements within ``lambd`` of zero."""
     check_kind("hardshrink", input._dtype, "f")
@@ -221,18 +223,21 @@ def _usual_dim(input: Tensor, dim: int | None) -> int:
 
 
 @checked
+@planned
 def softmax(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: DType | None = None) -> Tensor:
     """Return ``exp(input)`` scaled to sum to one along ``dim``."""
     return _activations.softmax(input, _usual_dim(input, dim), dtype)
 
 
 @checked
+@planned
 def softmin(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: DType | None = None) -> Tensor:
     """Return ``softmax(-input)``."""
     return _activations.softmax(-input, _usual_dim(input, dim), dtype)
 
 
 @checked
+@planned
 def log_softmax(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: DType | None = None) -> Tensor:
     """Return the logarithm of :func:`softmax`."""
     return _activations.log_softmax(input, _usual_dim(input, dim), dtype)

@@ -63,6 +63,7 @@ def layer_norm(
 
 
 @checked
+@planned
 def group_norm(
     input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
 ) -> Tensor:
