@@ -20,6 +20,7 @@ from .twisted import host_empty, twister_words, units
 Drawn = tuple[float, int, float]
 
 _MOST_UNIFORMS = 1 << 17  # at a time
+_NEAR_THE_MODE = 15  # so many factors, each below 2 ** 63, cannot overflow
 _SQUEEZE = float(np.float32(0.0331))
 _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
@@ -89,7 +90,8 @@ def rounded(x: float, is_single: bool) -> float:
 
 def binomial(u: Any, at: int, stop: int, spare: float, n: float, p: float, is_single: bool) -> Drawn:
     """A sum of geometric waits, and from a mean of 10 Hörmann's BTRS (1993). Both count the rarer outcome."""
-    start, sign, p = (n, -1.0, 1 - p) if p > 0.5 else (0.0, 1.0, p)
+    sign, p = math.copysign(1.0, 0.5 - p), min(p, 1 - p)  # with no branch, which could not be predicted
+    start = n * (1 - sign) / 2
     if n <= 0 or p <= 0:
         return start, at, spare
     mean = rounded(n * p, is_single)  # as PyTorch rounds these, which moves a sample now and then
@@ -111,20 +113,25 @@ def binomial(u: Any, at: int, stop: int, spare: float, n: float, p: float, is_si
             continue
         if min(edge - 0.07, (0.92 - level) * b - 4.2) >= 0:  # one test, since neither can be predicted
             return start + sign * k, at, spare
-        hat, mode = (
-            (2.83 * b + 5.1) * deviation * edge * edge / (b * (a + b * edge * edge)),
-            np.floor(rounded((n + 1) * p, is_single)),
-        )
-        log_level = math.log(max(level * hat, 1e-300))
-        # Near the mode, bounds from Kachitvichyanukul and Schmeiser (1988) mostly save the logarithms below.
-        away, inverse = abs(k - mode), 1 / (deviation * deviation)
+        hat = (2.83 * b + 5.1) * deviation * edge * edge / (b * (a + b * edge * edge))
+        mode = np.floor(rounded((n + 1) * p, is_single))
+        away, odds = abs(k - mode), rounded(p / rounded(1 - p, is_single), is_single)
+        if away <= _NEAR_THE_MODE:  # the ratio of the two probabilities is then a short product
+            lower, rising, falling = min(k, mode), 1.0, 1.0
+            for step in range(int(away)):
+                rising, falling = rising * (odds * (n - lower - step)), falling * (lower + step + 1)
+            above, below = (rising, falling) if k > mode else (falling, rising)
+            if level * hat * below <= above:
+                return start + sign * k, at, spare
+            continue
+        # Further out, bounds from Kachitvichyanukul and Schmeiser (1988) mostly save the logarithms below.
+        log_level, inverse = math.log(max(level * hat, 1e-300)), 1 / (deviation * deviation)
         guess = -away * away * inverse / 2
         doubt = away * inverse * (((away * (1 / 3) + 0.625) * away + 1 / 6) * inverse + 0.5)
         if min(deviation * deviation / 2 - 1 - away, abs(log_level - guess) - doubt) > 0:
             if log_level > guess:
                 continue
             return start + sign * k, at, spare
-        odds = rounded(p / rounded(1 - p, is_single), is_single)
         log_ratio = (mode + 0.5) * math.log((mode + 1) / (odds * (n - mode + 1)))
         log_ratio += (n + 1) * math.log((n - mode + 1) / (n - k + 1))
         log_ratio += (k + 0.5) * math.log(odds * (n - k + 1) / (k + 1))
