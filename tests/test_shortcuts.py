@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import tracemalloc
 import warnings
 import weakref
 
@@ -163,6 +164,20 @@ def test_no_tensor_is_kept_alive():
     assert [each() for each in references] == [None, None]
 
 
+def test_a_large_call_lets_go_of_its_temporaries_every_time():
+    def peak():
+        tracemalloc.start()
+        try:
+            x.isclose(x)
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    with tl.backend("numpy"):
+        x = tl.ones(1 << 23)
+        assert max(peak() for _ in range(3)) < 4 * x.nbytes
+
+
 def test_the_tables_are_bounded(monkeypatch):
     monkeypatch.setattr(_remembered, "MOST_ENTRIES", 16)
     for size in range(50):
@@ -223,6 +238,8 @@ DRAWS = {
     "uniform_": lambda T: T.ones(2, 3).t().uniform_(-1, 1),
     "bernoulli": lambda T: T.bernoulli(T.linspace(0, 1, 9)),
     "multinomial": lambda T: T.multinomial(T.arange(6.0), 3),
+    "dropout": lambda T: T.nn.functional.dropout(T.ones(4, 5), 0.3),
+    "dropout_gradient": lambda T: T.autograd.grad(T.dropout(x := T.ones(4, 5).requires_grad_(), 0.3, True).sum(), x),
     "into_out": lambda T: T.rand(3, 4, out=T.empty(4, 3).t()),
     "own_generator": lambda T: T.rand(3, 4, generator=T.Generator().manual_seed(5)),
 }
@@ -235,6 +252,17 @@ def test_a_replay_draws_anew_from_the_current_stream(draw):
         return [draw(T) for _ in range(3)], T.rand(3, 4)
 
     in_turn(lambda T: draws(T, 1), lambda T: draws(T, 2))
+
+
+def test_an_in_place_op_is_replayed_on_new_values_and_views():
+    def updated(T, shift):
+        leaf = (T.arange(6.0) + shift).requires_grad_()
+        whole, base = leaf * 1, leaf * 2
+        whole.clamp_(1, 4).masked_fill_(leaf > 3, 7)
+        base[:3].addcmul_(leaf[3:], leaf[:3]).sigmoid_()
+        return whole, base, T.autograd.grad((whole * base).sum(), leaf)
+
+    in_turn(lambda T: updated(T, 0.5), lambda T: updated(T, -2.5))
 
 
 def test_a_refused_draw_leaves_the_stream_alone():

@@ -11,6 +11,7 @@ from .._core.modes import LOCAL
 from .._core.tensor import Tensor
 
 _MOST_STEPS = 48
+_MOST_BYTES = 16 << 20  # A replay holds all its results to the end, and on large ones it would save little time.
 
 
 class Unrepeatable(Exception):
@@ -39,6 +40,7 @@ class Listener(Mode):
         self.recording = LOCAL.state.recording
         self.steps: list[Step] = []
         self.stream: Any = None  # of random numbers, if the call asked for one
+        self.bytes_made = 0
         self.heard_all = True
 
     def primitive(self, op: Any, operands: Operands, options: Options) -> Any:
@@ -47,7 +49,10 @@ class Listener(Mode):
         return returned
 
     def add(self, op: Any, operands: Operands, options: Options, returned: Any) -> None:
-        if len(self.steps) < _MOST_STEPS and LOCAL.state.recording == self.recording:
+        made = [x for x in tensors_in(returned) if op is not None and x._view is None]
+        self.bytes_made += sum(x._description.numel * x._dtype.itemsize for x in made)
+        is_short = len(self.steps) < _MOST_STEPS and self.bytes_made <= _MOST_BYTES
+        if is_short and LOCAL.state.recording == self.recording:
             self.steps.append(Step(op, operands, options, returned, nodes_of(returned)))
         else:
             self.heard_all = False

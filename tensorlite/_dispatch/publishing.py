@@ -124,10 +124,11 @@ def named(name: str, doc: str, definition: F) -> F:
 
 def in_place(definition: F) -> F:
     name = definition.__name__ + "_"
+    compute = _with_any_shortcuts(definition, definition, name)
 
     @functools.wraps(definition)
     def update(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        return writes.update(name, definition, input, *args, **kwargs)
+        return writes.update(name, compute, input, *args, **kwargs)
 
     vars(update).pop("is_planned", None)
     update.__doc__ = f"The in-place form of :meth:`{definition.__name__}`."
@@ -167,7 +168,11 @@ def checked(definition: F, name: str | None = None, takes_out: bool = False) -> 
             raise
 
     public.__name__ = public.__qualname__ = name
-    return cast(F, with_shortcuts(public, name) if getattr(definition, "is_planned", False) else public)
+    return cast(F, _with_any_shortcuts(public, definition, name))
+
+
+def _with_any_shortcuts(form: F, definition: Callable[..., Any], name: str) -> F:
+    return with_shortcuts(form, name) if getattr(definition, "is_planned", False) else form
 
 
 def _check_types(op: str, definition: Callable[..., Any], args: Any, kwargs: Any) -> None:

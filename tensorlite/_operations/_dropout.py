@@ -11,6 +11,7 @@ from .._core.interception import is_transformed
 from .._core.tensor import Tensor
 from .._dispatch import Creation, Primitive, check_kind
 from .._dispatch.families import Batch
+from .._dispatch.shortcuts import with_shortcuts
 from .._shapes import Shape
 from ..backends import _host, _kernels
 from ..backends._backend import Array, Backend
@@ -66,6 +67,11 @@ def kept_bits(source: Twisted, count: int, p: float) -> Tensor:
 def dropped(op: str, x: Tensor, p: float, generator: Generator | None) -> Tensor:
     """Zero each element with probability ``p`` < 1, and scale up the rest."""
     check_kind(op, x._dtype, "fc")
+    is_replayable = generator is None and x._notes.mask_order is None  # a replay does not look at a tensor's notes
+    return _dropped_quickly(x, p, op) if is_replayable else _dropped(x, p, op, generator)
+
+
+def _dropped(x: Tensor, p: float, op: str, generator: Generator | None = None) -> Tensor:
     source = source_for(op, generator, for_data(x._backend))
     if not isinstance(source, Twisted):
         return DROP(x, p=p, key=source.key)
@@ -81,3 +87,6 @@ def dropped(op: str, x: Tensor, p: float, generator: Generator | None) -> Tensor
     if order is None:
         return TIMES_BITS(x, bits=bits, scale=scale)
     return restored(TIMES_BITS(x.permute(order), bits=bits, scale=scale), order)._copy_in_order(own_order)
+
+
+_dropped_quickly = with_shortcuts(_dropped, "dropout")

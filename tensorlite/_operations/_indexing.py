@@ -95,8 +95,9 @@ def _nonzero(backend: Backend, x: Array) -> Array:
 @export()
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """Return the indices of the elements that are not zero: one row each, or one tensor for each dimension."""
-    found = _nonzero(input.to(_dtypes.bool_).reshape(input._shape or 1))
-    return found.unbind() if as_tuple else found[: input.ndim].t()
+    mask = input.to(_dtypes.bool_)
+    found = _nonzero(mask if mask._shape else mask.view(1))
+    return found.unbind() if as_tuple else (found if mask._shape else found[:0]).t()
 
 
 @export(out=False)
@@ -153,7 +154,16 @@ def _in_range(item: slice, size: int) -> slice:
     return slice(picked.start, picked.stop if picked.stop >= 0 else None, picked.step) if picked else slice(0, 0)
 
 
+def _is_list_of_rows(x: Tensor, index: Any) -> bool:
+    is_list = type(index) is Tensor and index._dtype is _dtypes.int64 and index._shape != ()
+    return is_list and x._shape != () and index._backend.device is x._backend.device
+
+
 def _pick(x: Tensor, index: Any) -> _Picked:
+    if (usual := _basic_index(x._shape, index)) is not None:
+        return _Picked(SLICE(x, index=usual), (), (), 0)
+    if _is_list_of_rows(x, index):
+        return _Picked(x, (_bounded("index", index, 0, x._shape[0], IndexError, wraps=True),), index._shape, 0)
     if isinstance(index, list) and len(index) < 32:  # PyTorch reads a short list of anything but numbers as a tuple
         index = tuple(index) if any(as_number(item) is None for item in index) else index
     items = [_as_item(item, x) for item in (index if isinstance(index, tuple) else (index,))]
@@ -240,11 +250,10 @@ def _basic_index(shape: Shape, index: Any) -> tuple[Any, ...] | None:
 @special
 def __getitem__(input: Tensor, index: Any) -> Tensor:
     if type(index) is Tensor:
-        if index._dtype is _dtypes.int64 and index._shape and input._shape and index.device is input.device:
-            return GATHER(input, index=(_bounded("index", index, 0, input._shape[0], IndexError, wraps=True),))
-    elif (basic := _basic_index(input._shape, index)) is not None:
+        return _index_by_items(input, index)
+    if (basic := _basic_index(input._shape, index)) is not None:
         return SLICE(input, index=basic)
-    elif type(index) is tuple and all(map(_is_simple_item, index)):
+    if type(index) is tuple and all(map(_is_simple_item, index)):
         return _index_by_items(input, *[":" if type(item) is slice else item for item in index])
     return _indexed(input, index)
 
@@ -303,15 +312,15 @@ def assign(op: str, input: Tensor, index: Any, value: Any, accumulate: bool) -> 
     wanted = rest[:place] + shape + rest[place:]
     while value.ndim > len(wanted) and value._shape[0] == 1:
         value = value[0]
-    _shapes.check_broadcasts_to(op, "the value", value._shape, wanted)
+    if value._shape:
+        _shapes.check_broadcasts_to(op, "the value", value._shape, wanted)
     if place:
         value = value.expand(wanted).movedim(range(place, place + len(shape)), range(len(shape)))
     if accumulate and not tensors:
         view.add_(value)
     else:
-        writes.write(
-            op, view, value if value._shape and tensors else value.to(input.device), tensors or None, accumulate
-        )
+        stays = value._backend.device is input._backend.device or (value._shape and tensors)
+        writes.write(op, view, value if stays else value.to(input.device), tensors or None, accumulate)
     return input
 
 

@@ -124,7 +124,7 @@ def prod(input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype:
     if len(x) > 256 and x._dtype is _dtypes.float32 and _dtypes.float64 in x._backend._native:
         return prod(accumulated(input, dtype).double(), dim, keepdim).float()  # like factors would all round one way
     # Multiplying halves together has the right derivatives of every order at zeros, which result / x has not.
-    x = x.clone() if len(x) else sum(x, 0, True, dtype=x._dtype) + 1
+    x = x._copy_in_order(None) if len(x) else sum(x, 0, True, dtype=x._dtype) + 1
     while (count := len(x)) > 1:
         halves = x[: count // 2] * x[count // 2 : count // 2 * 2]
         x = cat([halves, x[-1:]]) if count % 2 else halves

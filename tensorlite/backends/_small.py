@@ -99,6 +99,16 @@ def _to_copy(x: Any, dtype: _dtypes.dtype) -> Kernel | None:
     return None if x.dtype.is_complex else lambda backend, x, dtype: x.astype(native)
 
 
+@_planner("flip")
+def _flip() -> Kernel:
+    return lambda backend, x, dims: x[_backwards_along(dims)].copy()
+
+
+@functools.lru_cache(64)
+def _backwards_along(dims: Shape) -> tuple[Any, ...]:
+    return *[slice(None, None, -1 if dim in dims else 1) for dim in range(max(dims, default=-1) + 1)], ...
+
+
 @_planner("cat")
 def _cat() -> Kernel:
     return lambda backend, *arrays, dim: np.concatenate(arrays, dim)
@@ -184,8 +194,10 @@ def _sum(x: Any, dims: Shape, keepdim: bool) -> Kernel | None:
 
 @_planner("mean")
 def _mean(x: Any, dims: Shape, keepdim: bool) -> Kernel | None:
-    total, count = _summing(x, dims, keepdim), math.prod([x.shape[dim] for dim in dims])
-    return None if total is None else lambda backend, x, dims, keepdim: total(x) / count
+    if (total := _summing(x, dims, keepdim)) is None:
+        return None
+    count = _constants((), math.prod([x.shape[dim] for dim in dims]), x.dtype)
+    return lambda backend, x, dims, keepdim: total(x) / count
 
 
 @_planner("cumsum")
@@ -193,16 +205,25 @@ def _cumsum(x: Any) -> Kernel | None:
     return (lambda backend, x, dim: x.cumsum(dim, np.float64).astype(x.dtype)) if x.dtype in _FLOATS else None
 
 
+@_planner("cumprod")
+def _cumprod(x: Any) -> Kernel | None:
+    return (lambda backend, x, dim: x.cumprod(dim, np.float64).astype(x.dtype)) if x.dtype in _FLOATS else None
+
+
 # Selecting
 
 
 @_planner("amax")
-def _amax() -> Kernel:
+def _amax(x: Any, dims: Shape, keepdim: bool) -> Kernel:
+    if len(dims) == x.ndim and not keepdim:
+        return lambda backend, x, dims, keepdim: x.flat[x.argmax()]
     return lambda backend, x, dims, keepdim: np.maximum.reduce(x, dims, keepdims=keepdim)
 
 
 @_planner("amin")
-def _amin() -> Kernel:
+def _amin(x: Any, dims: Shape, keepdim: bool) -> Kernel:
+    if len(dims) == x.ndim and not keepdim:
+        return lambda backend, x, dims, keepdim: x.flat[x.argmin()]
     return lambda backend, x, dims, keepdim: np.minimum.reduce(x, dims, keepdims=keepdim)
 
 
@@ -223,7 +244,7 @@ def _all(x: Any, dims: Shape, keepdim: bool) -> Kernel:
 def _order(backend: Backend, x: Array, dim: int, descending: bool) -> Array:
     if not descending:
         return x.argsort(dim, "stable")
-    backwards = (*[slice(None)] * dim, slice(None, None, -1))  # before and after, so that ties keep their order
+    backwards = _backwards_along((dim,))  # before and after, so that ties keep their order
     return x.shape[dim] - 1 - x[backwards].argsort(dim, "stable")[backwards]
 
 

@@ -10,6 +10,7 @@ from ... import _dtypes, _shapes
 from ..._core.tensor import Tensor
 from ..._dispatch import check_kind
 from ..._dispatch.publishing import function
+from ..._dispatch.shortcuts import planned
 from ..._dtypes import DType
 from ..._shapes import Ints
 from ...autograd.function import Function
@@ -33,6 +34,7 @@ def _for_norm(op: str, x: Tensor, dtype: DType | None) -> Tensor:
     return x if dtype is None else x.to(dtype)
 
 
+@planned
 def vector_norm(
     x: Tensor, ord: float = 2, dim: Ints | None = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
@@ -64,6 +66,7 @@ def matrix_norm(
     return result.reshape([1 if at in dims else size for at, size in enumerate(A._shape)]) if keepdim else result
 
 
+@planned
 def norm(
     input: Tensor, ord: Any = None, dim: Ints | None = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
