@@ -122,7 +122,9 @@ def test_an_index_out_of_range_raises(wrong):
     index[300] = wrong
     calls = [
         ("gather", [MATRIX], {"index": (index,)}),
+        ("gather", [floats(256)], {"index": (np.tile(index, 64),)}),
         ("spmm", [MATRIX, None, np.arange(513), index], {}),
+        ("spmm", [floats(256, 1), None, np.arange(512 * 64 + 1), np.tile(index, 64)], {}),
         ("spmm", [MATRIX, None, index, indices(512, 256)], {}),
         ("sampled_product", [MATRIX, MATRIX, indices(512, 256), index], {}),
         ("sort_keys", [np.tile(index, 64)], {"bound": 256}),

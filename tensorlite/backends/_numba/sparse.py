@@ -18,7 +18,7 @@ from .compiler import Floats, Int64s
 from .copying import ITEM, channels_last, channels_second, dense, items_for
 from .frontend import inline
 from .pool import parallel
-from .simd import advanced, count_true, fma, given, lane_sum, lanes, load, prefetch, store, zeros
+from .simd import advanced, fma, given, lane_sum, lanes, load, prefetch, store, zeros
 
 _MOST_RESIZED_ROWS = 1 << 18  # whose tables are kept
 _AHEAD = 12  # entries between asking for a row and using it
@@ -26,14 +26,12 @@ _SUM_BLOCK = 256  # summing block by block keeps long rows accurate in float32
 
 
 @inline
-def _are_inside(index: Int64s, start: int, stop: int, low: int, size: int, fault: Int64s) -> bool:
-    """Whether these indices are in ``range(low, size)``. An item checks its own, since a pass before costs far more."""
-    outside = 0
-    for at in range(start, stop, lanes(index)):
-        outside += count_true(load(index, at, stop - at) - low >= size - low)  # vectors compare as unsigned
-    if outside:
-        fault[0] = 1
-    return outside == 0
+def _is_outside(index: int, size: int, fault: Int64s) -> bool:
+    """An index is checked as it is used, while the kernel waits for memory anyway. A pass before costs far more."""
+    if np.uint64(index) < np.uint64(size):
+        return False
+    fault[0] = 1
+    return True
 
 
 @contextlib.contextmanager
@@ -56,7 +54,7 @@ def _first_row(starts: Int64s, rows: int, work: int) -> int:
 @inline
 def _weighted_rows(
     zero: Any, span: int, out: Floats, x: Floats, values: Floats, columns: Int64s, start: int, stop: int, last: int,
-    width: int,
+    width: int, size: int, fault: Int64s,
 ) -> None:  # fmt: skip
     for column in range(0, width, span):
         total, count = zero, width - column
@@ -64,7 +62,10 @@ def _weighted_rows(
             sums = zero
             for entry in range(block, min(block + _SUM_BLOCK, stop)):
                 prefetch(x, columns[min(entry + _AHEAD, last)] * width + column, min(count, span))
-                row = load(x, columns[entry] * width + column, count, zero)
+                picked = columns[entry]
+                if _is_outside(picked, size, fault):
+                    return
+                row = load(x, picked * width + column, count, zero)
                 sums = fma(values[entry], row, sums) if given(values) else row + sums
             total = total + sums
         store(out, column, count, total)
@@ -75,15 +76,16 @@ def _spmm(
     item: int, out: Floats, x: Floats, values: Floats, starts: Int64s, columns: Int64s, rows: int, width: int,
     share: int, size: int, fault: Int64s,
 ) -> None:  # fmt: skip
-    first, stop = _first_row(starts, rows, item * share), _first_row(starts, rows, (item + 1) * share)
-    if not _are_inside(columns, starts[first], starts[stop], 0, size, fault):
-        return
-    for row in range(first, stop):
-        args = (advanced(out, row * width), x, values, columns, starts[row], starts[row + 1], starts[rows] - 1, width)
+    for row in range(_first_row(starts, rows, item * share), _first_row(starts, rows, (item + 1) * share)):
+        entries = values, columns, starts[row], starts[row + 1], starts[rows] - 1
+        args = (advanced(out, row * width), x, *entries, width, size, fault)
         if width == 1:
             total = 0.0
             for entry in range(starts[row], starts[row + 1]):
-                total += values[entry] * x[columns[entry]] if given(values) else x[columns[entry]]
+                picked = columns[entry]
+                if _is_outside(picked, size, fault):
+                    return
+                total += values[entry] * x[picked] if given(values) else x[picked]
             out[row] = total
         elif width <= lanes(x):
             _weighted_rows(zeros(x), lanes(x), *args)
@@ -150,11 +152,23 @@ def _move_rows(
     item: int, table: Floats, listed: Floats, rows: Int64s, count: int, size: int, width: int, share: int, put: int,
     fault: Int64s,
 ) -> None:  # fmt: skip
-    if not _are_inside(rows, item * share, min((item + 1) * share, count), -size, size, fault):
+    first, stop = item * share, min((item + 1) * share, count)
+    if width == 1 and not put:  # a short loop lets the processor wait for many elements at once
+        for entry in range(first, stop):
+            prefetch(table, rows[min(entry + 4 * _AHEAD, count - 1)], 1)
+            row = rows[entry]
+            row += size * (row < 0)
+            if _is_outside(row, size, fault):
+                return
+            listed[entry] = table[row]
         return
-    for entry in range(item * share, min((item + 1) * share, count)):
+    for entry in range(first, stop):
         prefetch(table, rows[min(entry + _AHEAD, count - 1)] * width, width)
-        there, here = advanced(table, (rows[entry] + size * (rows[entry] < 0)) * width), advanced(listed, entry * width)
+        row = rows[entry]
+        row += size * (row < 0)
+        if _is_outside(row, size, fault):
+            return
+        there, here = advanced(table, row * width), advanced(listed, entry * width)
         target, source = (there, here) if put else (here, there)
         if width == 1:
             target[0] = source[0]
