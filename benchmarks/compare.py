@@ -15,7 +15,7 @@ from itertools import pairwise
 from pathlib import Path
 from statistics import geometric_mean, median
 
-SUITES = ["headline", "varied", "kernels", "sampling", "gpu"]
+SUITES = ["headline", "varied", "kernels", "calls", "published", "sampling", "gpu"]
 Figures = dict[str, list[float]]  # for each contender, milliseconds a step and peak megabytes
 
 
@@ -89,7 +89,7 @@ def main() -> None:
     harness, suites = importlib.import_module("harness"), {}
     for suite in SUITES:
         known = set(harness.WORKLOADS)
-        importlib.import_module(suite)
+        importlib.import_module("layers" if suite == "kernels" else suite)  # transformers has a use for that name
         suites[suite] = [name for name in harness.WORKLOADS if name not in known]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import torch
 from harness import WORKLOADS, Step, floats, workload
-from kernels import both_ways
+from layers import both_ways
 from torch import Tensor, nn
 
 SHAPE = 1024, 1024

@@ -1,5 +1,6 @@
 """tensorlite: a PyTorch-like deep-learning library in pure Python, with swappable array API backends."""
 
+import importlib as _importlib
 from math import e, inf, nan, pi
 
 from . import _operations  # first: it fills _api and attaches the tensor methods
@@ -31,6 +32,8 @@ from ._dtypes import (
     complex128,
     dtype,
     finfo,
+    float8_e4m3fn,
+    float8_e5m2,
     float16,
     float32,
     float64,
@@ -48,6 +51,9 @@ from ._dtypes import (
     uint64,
 )
 from ._dtypes import bool_ as bool
+from ._lazy import add_to_path as _add_to_path
+from ._lazy import names_of as _names_of
+from ._lazy import submodules_of as _submodules_of
 from ._operations._conversion import _unpickle_meta_tensor, _unpickle_tensor
 from ._operations._storage import TypedStorage, UntypedStorage
 from ._shapes import Size
@@ -57,24 +63,23 @@ from .autograd.anomaly_mode import is_anomaly_check_nan_enabled, is_anomaly_enab
 from .backends._numba.threads import get_num_threads, set_num_threads
 from .backends._selection import backend, get_backend, set_default_backend
 from .func import vmap
+from .futures import Future
 from .serialization import load, save
 from .torch_version import __version__
-from .utils._lazy import add_to_path as _add_to_path
-from .utils._lazy import names_of as _names_of
-from .utils._lazy import submodules_of as _submodules_of
 
 short, int, long = int16, int32, int64
 half, float, double = float16, float32, float64
 cfloat, cdouble = complex64, complex128
 newaxis = None
+torch = _importlib.import_module(__name__)  # PyTorch has this name too, and some libraries reach it by mistake
 
 (
     BoolTensor, ByteTensor, CharTensor, ShortTensor, IntTensor, LongTensor,
     HalfTensor, BFloat16Tensor, FloatTensor, DoubleTensor,
 ) = _typed.classes(__name__)  # fmt: skip
 
-strided, sparse_coo, sparse_csr = layout.strided, layout.sparse_coo, layout.sparse_csr
-contiguous_format = memory_format.contiguous_format
+strided, sparse_coo, sparse_csr, sparse_csc = layout.strided, layout.sparse_coo, layout.sparse_csr, layout.sparse_csc
+contiguous_format = legacy_contiguous_format = memory_format.contiguous_format
 preserve_format = memory_format.preserve_format
 channels_last = memory_format.channels_last
 channels_last_3d = memory_format.channels_last_3d

@@ -5,13 +5,15 @@ from __future__ import annotations
 import argparse
 import logging
 import sys
+from pathlib import Path
 
 from ._commands import demo as _demo
 from ._commands import info as _info
+from ._commands import install_as_torch as _install
 from ._commands import run as _run
 from ._commands import stats as _stats
-from ._commands.run import ranks
 from .backends._selection import get_backend, set_default_backend
+from .distributed import _launching
 
 
 def _positive(text: str) -> int:
@@ -44,6 +46,10 @@ def main() -> None:
     run.add_argument("--standalone", action="store_true", help=argparse.SUPPRESS)  # torchrun's word for one machine
     run.add_argument("-m", dest="module", action="store_true", help="run a module, as python -m does")
     run.add_argument("program", nargs=argparse.REMAINDER, help="the script or the module, and its arguments")
+    install = commands.add_parser(
+        "install-as-torch", help="make `import torch` give tensorlite in this environment", description=_install.__doc__
+    )
+    install.add_argument("--wheel", type=Path, metavar="FOLDER", help="only write the wheel, for uv or a container")
     check = commands.add_parser(
         "check", help="test a backend", description="Test a backend's kernels and ops against the portable definitions."
     )
@@ -55,7 +61,7 @@ def main() -> None:
         description="Fill the kernel cache, for example in a container image. It serves CPUs of this model alone.",
     )
     ahead.add_argument("--float64", action="store_true", help="compile for float64 too")
-    as_rank = ranks.launched_arguments()
+    as_rank = _launching.launched_arguments()
     args = parser.parse_args(as_rank)
     if args.command == "warmup":
         from .backends._numba import warmup  # it imports numba
@@ -64,6 +70,11 @@ def main() -> None:
         return warmup.run(args.float64)
     if args.command == "info":
         return print(_info.report())
+    if args.command == "install-as-torch":
+        try:
+            return _install.install() if args.wheel is None else print(_install.write_wheel(args.wheel))
+        except OSError as error:
+            install.error(f"cannot write the wheel: {error}")
     try:
         if args.backend is not None:
             set_default_backend(args.backend)
@@ -77,7 +88,7 @@ def main() -> None:
         raise SystemExit(_check.run(get_backend()))
     elif argv := args.program[args.program[:1] == ["--"] :]:
         if args.nproc_per_node and as_rank is None:
-            ranks.launch(args.nproc_per_node, sys.argv[1:])
+            _launching.launch(args.nproc_per_node, sys.argv[1:])
         if args.stats:
             _stats.print_at_exit()
         _run.run(argv, args.module, args.backend)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import importlib
 import operator
 from typing import Any
 
@@ -14,7 +15,8 @@ from .compiler import compile
 __all__ = [
     "are_deterministic_algorithms_enabled", "compile", "get_float32_matmul_precision", "get_num_interop_threads",
     "has_cuda", "has_mps", "is_deterministic_algorithms_warn_only_enabled", "set_float32_matmul_precision",
-    "set_num_interop_threads", "use_deterministic_algorithms",
+    "set_num_interop_threads", "use_deterministic_algorithms", "get_deterministic_debug_mode",
+    "set_deterministic_debug_mode", "get_device_module",
 ]  # fmt: skip
 
 has_cuda, has_mps = cuda.is_built(), False
@@ -38,6 +40,28 @@ def are_deterministic_algorithms_enabled() -> bool:
 def is_deterministic_algorithms_warn_only_enabled() -> bool:
     """Return the ``warn_only`` last given to ``use_deterministic_algorithms``."""
     return _warn_only
+
+
+def get_deterministic_debug_mode() -> int:
+    """Return 0 if deterministic algorithms are not asked for, 1 if only with ``warn_only``, and otherwise 2."""
+    return 0 if not cuda._deterministic else 1 if _warn_only else 2
+
+
+def set_deterministic_debug_mode(debug_mode: int | str) -> None:
+    """Call ``use_deterministic_algorithms`` for 0 or ``"default"``, 1 or ``"warn"``, and 2 or ``"error"``."""
+    level = {"default": 0, "warn": 1, "error": 2, 0: 0, 1: 1, 2: 2}.get(debug_mode)
+    if level is None:
+        raise RuntimeError(f"set_deterministic_debug_mode: needs 0, 1, 2 or one of their names, got {debug_mode!r}")
+    use_deterministic_algorithms(level > 0, warn_only=level == 1)
+
+
+def get_device_module(device: Any = None) -> Any:
+    """Return the module for a type of device, such as ``cuda``. By default it is the GPU's, if there is one."""
+    package = importlib.import_module("tensorlite")
+    kind = package.device(("cuda" if package.cuda.is_available() else "cpu") if device is None else device).type
+    if not hasattr(package, kind):
+        raise RuntimeError(f"get_device_module: the device type {kind!r} has no module")
+    return getattr(package, kind)
 
 
 def set_float32_matmul_precision(precision: str) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import sys
 from typing import ClassVar
 
 # PyTorch's device types can always be named; each backend with an array type of its own adds one.
@@ -56,7 +57,8 @@ class NoValuesError(NotImplementedError):
 
 class _Named(enum.Enum):
     def __repr__(self) -> str:
-        return f"tensorlite.{self.name}"
+        is_torch = sys.modules.get("torch") is sys.modules["tensorlite"]  # then libraries parse this text
+        return f"{'torch' if is_torch else 'tensorlite'}.{self.name}"
 
     __str__ = __repr__
 
@@ -76,6 +78,7 @@ class layout(_Named):
     strided = enum.auto()
     sparse_coo = enum.auto()
     sparse_csr = enum.auto()
+    sparse_csc = enum.auto()
 
 
 memory_format.__module__ = layout.__module__ = "tensorlite"

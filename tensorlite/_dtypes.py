@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable
 
 from ._remembered import forget_plans
@@ -39,7 +40,8 @@ class dtype:
         return complex128 if self in (float64, complex128) else complex64
 
     def __repr__(self) -> str:
-        return f"tensorlite.{self._name}"
+        is_torch = sys.modules.get("torch") is sys.modules["tensorlite"]  # then libraries parse this text
+        return f"{'torch' if is_torch else 'tensorlite'}.{self._name}"
 
     def __reduce__(self) -> str:
         return self._name
@@ -57,6 +59,8 @@ int8 = dtype("int8", "i", 1)
 int16 = dtype("int16", "i", 2)
 int32 = dtype("int32", "i", 4)
 int64 = dtype("int64", "i", 8)
+float8_e4m3fn = dtype("float8_e4m3fn", "f", 1)
+float8_e5m2 = dtype("float8_e5m2", "f", 1)
 float16 = dtype("float16", "f", 2)
 bfloat16 = dtype("bfloat16", "f", 2)
 float32 = dtype("float32", "f", 4)
@@ -65,6 +69,7 @@ complex64 = dtype("complex64", "c", 8)
 complex128 = dtype("complex128", "c", 16)
 
 HALF_PRECISION = (float16, bfloat16)
+FLOAT8 = (float8_e4m3fn, float8_e5m2)  # for storing values, and not for computing with them
 BY_PYTHON_TYPE = {bool: bool_, int: int64, float: float64, complex: complex128}  # as in dtype=float
 _default = float32
 
@@ -77,7 +82,7 @@ def get_default_dtype() -> dtype:
 def set_default_dtype(d: dtype) -> None:
     """Set the dtype that Python floats and the creation functions use."""
     global _default
-    if not (isinstance(d, dtype) and d.is_floating_point):
+    if not (isinstance(d, dtype) and d.is_floating_point) or d in FLOAT8:
         raise TypeError(f"set_default_dtype: needs a floating-point dtype, got {d!r}")
     _default = d
     forget_plans()
@@ -87,6 +92,8 @@ def promote_types(type1: dtype, type2: dtype) -> dtype:
     """Return the smallest dtype of the higher kind that is as wide as both."""
     if type1 is type2:
         return type1
+    if type1 in FLOAT8 or type2 in FLOAT8:
+        raise RuntimeError(f"promote_types: float8 is not promoted, got {type1} and {type2}; convert one of them")
     low, high = sorted((type1, type2), key=lambda d: (d._category, d.itemsize, not d.is_signed))
     if high.is_complex and low is float64:
         return complex128
@@ -141,6 +148,12 @@ class iinfo:
         self.bits, self.min, self.max, self.dtype = 8 * type.itemsize, values.start, values.stop - 1, type._name
 
 
+# The bits of the fraction, and the decimal digits that they always hold.
+_PRECISION = {
+    float8_e4m3fn: (3, 0), float8_e5m2: (2, 0), float16: (10, 3), bfloat16: (7, 2), float32: (23, 6), float64: (52, 15),
+}  # fmt: skip
+
+
 class finfo:
     """The limits of a floating-point dtype, or of the parts of a complex one."""
 
@@ -149,11 +162,13 @@ class finfo:
         if not isinstance(type, dtype) or not type._differentiable:
             raise TypeError(f"finfo: needs a floating-point dtype, got {type!r}. For integers, use iinfo.")
         real = type.to_real()
-        fraction_bits, digits = {float16: (10, 3), bfloat16: (7, 2), float32: (23, 6), float64: (52, 15)}[real]
+        fraction_bits, digits = _PRECISION[real]
         self.bits, self.dtype = 8 * real.itemsize, real._name
         top_exponent = 2 ** (self.bits - fraction_bits - 2) - 1
         self.eps = 2.0**-fraction_bits
         self.max = (2 - self.eps) * 2.0**top_exponent
+        if real is float8_e4m3fn:  # it has no infinity, so its last exponent holds numbers too, and one NaN
+            self.max = (2 - 2 * self.eps) * 2.0 ** (top_exponent + 1)
         self.min = -self.max
         self.tiny = self.smallest_normal = 2.0 ** (1 - top_exponent)
         self.resolution = 10.0**-digits

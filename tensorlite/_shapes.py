@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -22,18 +23,26 @@ class Size(tuple[int, ...]):
 
     __slots__ = ()
 
+    def __new__(cls, sizes: Iterable[Any] = (), /) -> Size:
+        """A size that is given as a tensor becomes an ``int``."""
+        return tuple.__new__(cls, [operator.index(each) if hasattr(each, "dtype") else each for each in sizes])
+
     def numel(self) -> int:
         return math.prod(self)
 
     def __getitem__(self, index: Any) -> Any:
         item = tuple.__getitem__(self, index)
-        return Size(item) if type(index) is slice else item
+        return tuple.__new__(Size, item) if type(index) is slice else item
 
     def __add__(self, other: Any) -> Size:
         return Size(tuple.__add__(self, other))
 
+    def __radd__(self, other: Any) -> Size:
+        return Size((*other, *self)) if isinstance(other, tuple) else NotImplemented
+
     def __repr__(self) -> str:
-        return f"tensorlite.Size({list(self)})"
+        is_torch = sys.modules.get("torch") is sys.modules["tensorlite"]  # then programs print PyTorch's text
+        return f"{'torch' if is_torch else 'tensorlite'}.Size({list(self)})"
 
 
 Size.__module__ = "tensorlite"

@@ -6,7 +6,7 @@ from typing import Any
 
 __all__ = [
     "allow_in_graph", "assume_constant_result", "compile", "cudagraph_mark_step_begin", "disable", "is_compiling",
-    "is_dynamo_compiling", "is_exporting", "reset",
+    "is_dynamo_compiling", "is_exporting", "list_backends", "reset",
 ]  # fmt: skip
 
 _BACKENDS = ("inductor", "eager", "aot_eager", "cudagraphs")  # the usual ones: packages add others
@@ -50,6 +50,11 @@ def allow_in_graph(fn: Any) -> Any:
 def is_compiling() -> bool:
     """Return False."""
     return False
+
+
+def list_backends(exclude_tags: Any = ("debug", "experimental")) -> list[str]:
+    """Return no names, whatever ``exclude_tags`` is: nothing compiles."""
+    return []
 
 
 def reset() -> None:

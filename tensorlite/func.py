@@ -5,7 +5,6 @@ They compose in any order.
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import itertools
 import weakref
@@ -24,6 +23,7 @@ from ._transforms.mapping import map_samples
 from ._transforms.tangents import Level
 from .autograd.functional import _Call, unit
 from .nn import Module
+from .nn.utils import stateless
 from .sparse._tensor import build, values_at
 
 __all__ = [
@@ -172,7 +172,7 @@ def _dual(level: Level, x: Any, tangent: Any) -> Tensor:
         return level.dual(x, tangent.to_dense())
     pattern, values = x._entries()  # type: ignore[attr-defined]
     with pushed(level):
-        return build(pattern, level.dual(values, values_at(tangent, pattern)), x.is_sparse_csr)
+        return build(pattern, level.dual(values, values_at(tangent, pattern)), x.layout)
 
 
 def _unpacked(level: Level, y: Any, strict: bool) -> tuple[Tensor, Tensor]:
@@ -181,7 +181,7 @@ def _unpacked(level: Level, y: Any, strict: bool) -> tuple[Tensor, Tensor]:
     if y._is_sparse:
         with pushed(level):
             pattern, values = y._entries()  # type: ignore[attr-defined]
-        return y, build(pattern, _unpacked(level, values, strict)[1], y.is_sparse_csr)
+        return y, build(pattern, _unpacked(level, values, strict)[1], y.layout)
     tangent = level.tangent_of(y)
     if tangent is None and strict:
         raise RuntimeError("jvp: an output of the function is independent of the inputs (strict=True)")
@@ -311,8 +311,8 @@ def vmap(
         values, dims, seen = _flat(args), _spread("in_dims", in_dims, args), [None]
         if not all(dim is None or (isinstance(x, Tensor) and -x.ndim <= dim < x.ndim) for x, dim in zip(values, dims)):
             raise ValueError(f"vmap: in_dims={in_dims!r} names a dimension that an argument does not have")
-        if len(sizes := {x._shape[dim] for x, dim in zip(values, dims) if dim is not None}) != 1 or 0 in sizes:
-            raise ValueError(f"vmap: the mapped dimensions must have one size, above zero, got {sorted(sizes)}")
+        if len(sizes := {x._shape[dim] for x, dim in zip(values, dims) if dim is not None}) != 1:
+            raise ValueError(f"vmap: the mapped dimensions must have one size, got {sorted(sizes)}")
 
         def on_leaves(*given: Any) -> tuple[Any, ...]:
             seen[0] = func(*_like(args, given), **kwargs)
@@ -328,21 +328,6 @@ def vmap(
     return vectorized
 
 
-@contextlib.contextmanager
-def _swapped(module: Module, name: str, value: Tensor) -> Iterator[Callable[[], Tensor]]:
-    """Yields a function that reads what stands at ``name`` by then."""
-    path, _, attribute = name.rpartition(".")
-    owner = module.get_submodule(path)
-    tables: list[dict[str, Any]] = [owner._parameters, owner._buffers]
-    members = next((table for table in tables if attribute in table), vars(owner))
-    before = {attribute: members[attribute]} if attribute in members else {}
-    members[attribute] = value
-    try:
-        yield lambda: members[attribute]
-    finally:
-        members.update(before) if before else members.pop(attribute)
-
-
 def functional_call(
     module: Module, parameter_and_buffer_dicts: Mapping[str, Tensor] | Sequence[Mapping[str, Tensor]], args: Any = None,
     kwargs: dict[str, Any] | None = None, *, tie_weights: bool = True, strict: bool = False,
@@ -356,20 +341,8 @@ def functional_call(
     pairs = [pair for each in ([dicts] if isinstance(dicts, Mapping) else dicts) for pair in each.items()]
     if len(given := dict(pairs)) < len(pairs):
         raise ValueError("functional_call: a name appears in more than one dictionary")
-    own = dict([*module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False)])
-    if tie_weights:
-        by_tensor = {id(own[name]): value for name, value in given.items() if name in own}
-        if any(by_tensor[id(own[name])] is not value for name, value in given.items() if name in own):
-            raise ValueError("functional_call: tied weights were given different values. Pass tie_weights=False.")
-        given |= {name: by_tensor[id(x)] for name, x in own.items() if id(x) in by_tensor}
-    if strict and given.keys() != own.keys():
-        raise RuntimeError(f"functional_call: these names are missing or unexpected: {sorted(given.keys() ^ own)}")
-    with contextlib.ExitStack() as swaps:
-        current = {name: swaps.enter_context(_swapped(module, name, value)) for name, value in given.items()}
-        output = module(*(args if isinstance(args, tuple) else () if args is None else (args,)), **kwargs or {})
-        if isinstance(dicts, dict):
-            dicts.update({name: current[name]() for name in dicts})
-        return output
+    tensors = dicts if isinstance(dicts, dict) else given
+    return stateless.functional_call(module, tensors, args, kwargs, tie_weights=tie_weights, strict=strict)
 
 
 def stack_module_state(models: Sequence[Module]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:

@@ -5,22 +5,28 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-import urllib.parse
 import urllib.request
 from typing import Any, NoReturn
+from urllib.parse import urlparse
+
+from tqdm import tqdm
 
 from . import serialization
 from .serialization._replacing import replacing
 
 __all__ = ["download_url_to_file", "get_dir", "load", "load_state_dict_from_url", "set_dir"]
 
+HASH_REGEX = re.compile(r"-([0-9a-f]*)\.")  # the start of a file's SHA-256, in its name
 _folder: str | None = None
+
+
+def _get_torch_home() -> str:
+    return os.path.expanduser(os.getenv("TORCH_HOME", os.path.join(os.getenv("XDG_CACHE_HOME", "~/.cache"), "torch")))
 
 
 def get_dir() -> str:
     """Return the folder from ``set_dir``, or else ``hub`` in ``$TORCH_HOME`` or in the cache's ``torch``."""
-    home = os.getenv("TORCH_HOME", os.path.join(os.getenv("XDG_CACHE_HOME", "~/.cache"), "torch"))
-    return _folder or os.path.join(os.path.expanduser(home), "hub")
+    return _folder or os.path.join(_get_torch_home(), "hub")
 
 
 def set_dir(d: str | os.PathLike[str]) -> None:
@@ -31,8 +37,6 @@ def set_dir(d: str | os.PathLike[str]) -> None:
 
 def download_url_to_file(url: str, dst: str, hash_prefix: str | None = None, progress: bool = True) -> None:
     """Download a file whole or not at all. Its SHA-256 must start with ``hash_prefix``."""
-    from tqdm import tqdm
-
     with replacing(os.path.expanduser(dst)) as temporary:
         with tqdm(disable=not progress, unit="B", unit_scale=True) as bar:
 
@@ -59,9 +63,9 @@ def load_state_dict_from_url(
 ) -> Any:
     """Load a checkpoint, downloading it if need be. ``check_hash`` holds it to the digits in ``name-<sha256>.ext``."""
     folder = model_dir or os.path.join(get_dir(), "checkpoints")
-    name = file_name or os.path.basename(urllib.parse.urlparse(url).path)
+    name = file_name or os.path.basename(urlparse(url).path)
     if not os.path.exists(path := os.path.join(folder, name)):
-        digits = re.search(r"-([0-9a-f]*)\.", name) if check_hash else None
+        digits = HASH_REGEX.search(name) if check_hash else None
         os.makedirs(folder, exist_ok=True)
         download_url_to_file(url, path, digits[1] if digits else None, progress)
     return serialization.load(path, map_location, weights_only=weights_only)

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import enum
+import gzip
+import json
 import os
+import sys
 import time
 from collections.abc import Callable, Iterable
 from typing import Any, Self
@@ -15,6 +18,8 @@ __all__ = [
     "ProfilerAction", "ProfilerActivity", "profile", "record_function", "schedule", "supported_activities",
     "tensorboard_trace_handler",
 ]  # fmt: skip
+
+profiler = sys.modules[__name__]  # in PyTorch, a submodule of this name defines everything here
 
 
 class ProfilerActivity(enum.Enum):
@@ -28,6 +33,11 @@ class ProfilerAction(enum.Enum):
 def supported_activities() -> set[ProfilerActivity]:
     """Return the kinds of device whose time can be recorded."""
     return {ProfilerActivity.CPU}
+
+
+def kineto_available() -> bool:
+    """Return True. Libraries ask this before they use ``profile`` and its schedules."""
+    return True
 
 
 def schedule(
@@ -51,15 +61,19 @@ def schedule(
     return action
 
 
+def _default_schedule_fn(step: int) -> ProfilerAction:
+    return ProfilerAction.RECORD
+
+
 def tensorboard_trace_handler(
     dir_name: str, worker_name: str | None = None, use_gzip: bool = False
 ) -> Callable[[profile], None]:
     """Return an ``on_trace_ready`` that writes each trace to a new file in a folder."""
 
-    def write(profiler: profile) -> None:
+    def write(recorded: profile) -> None:
         os.makedirs(dir_name, exist_ok=True)
         name = f"{worker_name or f'{os.uname().nodename}_{os.getpid()}'}.{time.time_ns()}.pt.trace.json"
-        profiler.export_chrome_trace(os.path.join(dir_name, name + ".gz" * use_gzip))
+        recorded.export_chrome_trace(os.path.join(dir_name, name + ".gz" * use_gzip))
 
     return write
 
@@ -75,12 +89,18 @@ class profile(_recorder.profile):
     def __init__(
         self, *, activities: Iterable[ProfilerActivity] | None = None,
         schedule: Callable[[int], ProfilerAction] | None = None,
-        on_trace_ready: Callable[[profile], Any] | None = None, **options: Any,
+        on_trace_ready: Callable[[profile], Any] | None = None, record_shapes: bool = False,
+        profile_memory: bool = False, with_stack: bool = False, with_flops: bool = False, **options: Any,
     ) -> None:  # fmt: skip
+        # These are in the signature because Lightning passes on only the options that it finds there.
+        options.update(
+            record_shapes=record_shapes, profile_memory=profile_memory, with_stack=with_stack, with_flops=with_flops
+        )
         self.activities = set(activities or supported_activities())
         super().__init__(use_device=None if self.activities == supported_activities() else "cuda", **options)
         self.schedule, self.on_trace_ready, self.step_num = schedule, on_trace_ready, 0
         self._is_recording = False
+        self._metadata: dict[str, Any] = {}
 
     def start(self) -> None:
         self.current_action = self.schedule(self.step_num) if self.schedule else ProfilerAction.RECORD
@@ -111,7 +131,20 @@ class profile(_recorder.profile):
 
     def events(self) -> EventList:
         """Return the events of the latest recording."""
-        return self.function_events
+        return EventList() if self._events is None else self._events
+
+    def add_metadata(self, key: str, value: str) -> None:
+        """Add an entry to the top level of the traces that are exported."""
+        self._metadata[key] = value
+
+    def export_chrome_trace(self, path: str | os.PathLike[str]) -> None:
+        super().export_chrome_trace(path)
+        if self._metadata:
+            opener: Any = gzip.open if os.fspath(path).endswith(".gz") else open
+            with opener(path, "rt") as file:
+                trace = json.load(file)
+            with opener(path, "wt") as file:
+                json.dump(self._metadata | trace, file)
 
     def __enter__(self) -> Self:
         self.start()

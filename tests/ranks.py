@@ -95,6 +95,26 @@ class Model(nn.Module):
         return x + self.rare(x) * special[:, None] if special.any() else x
 
 
+def differentiable():
+    x, everyone = tl.tensor([1.0 + RANK], requires_grad=True), tl.arange(1.0, SIZE + 1, requires_grad=True)
+
+    def loss(rank, parts, total, first):
+        return (rank + 1) * (parts.square() @ tl.arange(1.0, SIZE + 1) + total**3 + first.exp()).sum()
+
+    loss(RANK, tl.cat(dist.nn.all_gather(x)), dist.nn.all_reduce(x), dist.nn.broadcast(x, 0)).backward()
+    sum(loss(rank, everyone, everyone.sum(), everyone[0]) for rank in range(SIZE)).backward()
+    assert_close(x.grad[0], everyone.grad[RANK])
+    dist.monitored_barrier(timeout=datetime.timedelta(seconds=60))
+
+    layer = nn.Linear(1, 1)
+    nn.init.constant_(layer.bias, RANK)
+    DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(layer, ["bias"])
+    ((wrapped := DistributedDataParallel(layer))(tl.ones(1)) * RANK).backward()
+    assert (layer.bias.item(), layer.bias.grad.item(), layer.weight.grad.item()) == (RANK, RANK, (SIZE - 1) / 2)
+    importlib.import_module("tensorlite.distributed.utils")._sync_module_states(wrapped, None, 0, 1, ())
+    assert layer.bias.item() == 1
+
+
 def training():
     tl.manual_seed(RANK)
     model = nn.SyncBatchNorm.convert_sync_batchnorm(Model().double())
@@ -151,4 +171,4 @@ if __name__ == "__main__":
     dist.destroy_process_group()
     if on_gpus:
         print("NCCL calls:", sum(call[0] == "nccl" for call in calls))
-    print("done", RANK, tl.get_num_threads())
+    print(f"done {RANK} {tl.get_num_threads()}")  # one write, which the other rank cannot split

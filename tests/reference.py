@@ -27,7 +27,7 @@ def dtype_name(x):
 
 def to_numpy(x):
     x = x.detach().cpu()
-    return (x.float() if dtype_name(x) == "bfloat16" else x).numpy(force=True)
+    return (x.float() if dtype_name(x).startswith(("bfloat16", "float8")) else x).numpy(force=True)
 
 
 def both(array, **options):

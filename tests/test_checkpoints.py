@@ -418,7 +418,7 @@ def test_files_that_claim_more_than_they_hold(weights_only):
 
 def test_what_only_pytorch_has_is_named():
     with pytest.raises(RuntimeError, match="tensorlite does not have"):
-        passed(torch, tl, torch.ones(1).to(torch.float8_e5m2))
+        passed(torch, tl, torch.ones(1).to(torch.float8_e5m2fnuz))
     with zipfile.ZipFile(file := io.BytesIO(saved(tl, None)), "a") as archive:
         archive.writestr("archive/constants.pkl", b"")
     with pytest.raises(RuntimeError, match="TorchScript"):

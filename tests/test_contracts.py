@@ -36,6 +36,11 @@ CALLS = {
     "attention_grad": ([HEADS, HEADS, HEADS, HEADS, None], {"how": Scoring(0.1, False)}),
     "batch_norm": ([IMAGES, CHANNELS, CHANNELS, CHANNELS], {}),
     "batch_norm_grad": ([IMAGES, IMAGES, CHANNELS, CHANNELS, CHANNELS], {"training": True}),
+    "bilinear_sample": ([IMAGES, abs(floats(4, 600)), abs(floats(4, 600))], {"slopes": (False, True)}),
+    "bilinear_spread": (
+        [floats(4, 8, 600), floats(4, 600), floats(4, 600)],
+        {"image": (3, 4), "slopes": (False, False)},
+    ),
     "concat": ([(MATRIX, MATRIX), 1], {}),
     "conv_input_grad_piece": ([IMAGES, FILTERS, (32, 32), WINDOW, 1], {}),
     "conv_piece": ([IMAGES, FILTERS, CHANNELS, WINDOW, 1], {}),
@@ -49,7 +54,7 @@ CALLS = {
     "matmul": ([MATRIX, floats(128, 128), ROW], {}),
     "max_pool": ([IMAGES], {"spans": HALVES, "with_indices": True}),
     "max_pool_grad": ([IMAGES], {"indices": indices(IMAGES.size, 900).reshape(IMAGES.shape), "image": (64, 64)}),
-    "multiply": ([MATRIX, MATRIX], {}),
+    "maximum": ([MATRIX, MATRIX], {}),
     "recurrent": ([STEPS, STATE, STATE, floats(128, 32) / 9, floats(128, 32) / 9, ROW, ROW], {"how": LSTM}),
     "recurrent_grad": ([STEPS, STATE, STATE, floats(128, 32) / 9, abs(GATES) % 1, STEPS, STEPS], {"how": LSTM}),
     "resample": ([IMAGES], {"dim": 2, "resize": Resize(32, 16, "linear", 2.0, False, False, "float32")}),
@@ -112,8 +117,8 @@ def test_a_compiled_kernel_refuses_a_changed_operand_or_agrees_with_the_portable
 
 def test_a_kernel_without_a_contract_cannot_be_reached():
     with pytest.raises(KeyError, match="copy_into"):
-        _numba._compiled("copying", "copy_into")
-    assert set(CALLS) - {"multiply"} <= set(contracts._BY_KERNEL)
+        _numba.gates.shared.compiled("copying", "copy_into")
+    assert set(CALLS) - {"maximum"} <= set(contracts._BY_KERNEL)
 
 
 @pytest.mark.parametrize("wrong", [-257, 256, 1 << 40])

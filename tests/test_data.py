@@ -400,3 +400,12 @@ def test_every_start_method_gives_the_same_batches(tmp_path):
 def test_a_program_that_spawns_with_no_main_guard_gets_an_error(tmp_path):
     _, err = run_file(tmp_path, SPAWNING + "draws('spawn')").communicate(timeout=300)
     assert "if __name__ == '__main__'" in err and "exited unexpectedly" in err.splitlines()[-1]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_loaders_subclass_may_wrap_each_pass(workers):
+    class Negating(tl.utils.data.DataLoader):
+        def _get_iterator(self):
+            return (-batch for batch in super()._get_iterator())
+
+    assert [batch.tolist() for batch in Negating([1, 2, 3], 2, num_workers=workers)] == [[-1, -2], [-3]]

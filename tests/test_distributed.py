@@ -31,6 +31,10 @@ def job(count, *arguments, direct=False, **settings):
         yield process
     finally:
         process.terminate()
+    assert_none_left(mark)
+
+
+def assert_none_left(mark):
     deadline = time.monotonic() + 20
     while (left := marked(mark)) and time.monotonic() < deadline:
         time.sleep(0.1)
@@ -58,6 +62,7 @@ def finished(*arguments, **options):
         (2, "training", False),
         (3, "training", True),
         (2, "large", False),
+        (2, "differentiable", False),
     ],
 )
 def test_ranks_get_the_right_results(count, name, direct):
@@ -106,12 +111,54 @@ def test_ctrl_c_ends_the_job():
     ("before", "settings", "message"),
     [
         ("", {"WORLD_SIZE": "4", "RANK": "0"}, "run --nproc-per-node 4"),
+        (
+            "import mpi4py.MPI;",
+            {"WORLD_SIZE": "2", "RANK": "0", "MASTER_ADDR": "localhost", "MASTER_PORT": "29500"},
+            "run --nproc-per-node 2",
+        ),
         ("import sys; sys.modules['mpi4py'] = None;", {}, 'pip install ".[mpi]"'),
     ],
 )
 def test_a_launch_that_cannot_work_gives_the_command(before, settings, message):
     process = python(before + "import tensorlite as tl; tl.distributed.init_process_group()", **settings)
     assert message in process.communicate(timeout=60)[1]
+
+
+def spawned(library, start_method, init_method, fault="none"):
+    script, mark = Path(__file__).with_name("spawned_ranks.py"), uuid.uuid4().hex
+    # tensorlite opens no port, and takes this as the job's name.
+    settings = os.environ | {"JOB": mark, "MASTER_ADDR": "localhost", "MASTER_PORT": str(os.getpid())}
+    command = [sys.executable, script, library, start_method, init_method, fault]
+    done = subprocess.run(command, env=settings, capture_output=True, text=True, timeout=120)
+    assert_none_left(mark)
+    return done
+
+
+def test_ranks_that_a_program_starts_itself_get_pytorchs_results(tmp_path):
+    expected = [float(each) for each in spawned("torch", "fork", (tmp_path / "a").as_uri()).stdout.split()[1:]]
+    assert len(expected) == 3
+    for methods in (("spawn", "env://"), ("fork", "tcp://127.0.0.1:29500"), ("fork", (tmp_path / "b").as_uri())):
+        done = spawned("tensorlite", *methods)
+        assert (done.returncode, done.stderr) == (0, "")
+        assert [float(each) for each in done.stdout.split()[1:]] == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_rank_that_is_slow_to_exit_is_not_taken_for_the_victim_of_a_fault():
+    done = spawned("tensorlite", "fork", "env://", "lingers")
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ("raises", "ZeroDivisionError"),
+        ("is killed", "another rank has failed"),
+        ("never comes", "not all of the 2 ranks joined within 3 s"),
+    ],
+)
+def test_one_fault_ends_ranks_that_a_program_starts_itself(fault, message):
+    done = spawned("tensorlite", "fork", "env://", fault)
+    assert done.returncode and message in done.stderr and "done" not in done.stdout, done.stderr
 
 
 def test_without_a_group():

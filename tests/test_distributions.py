@@ -137,9 +137,97 @@ def test_arguments_and_values_are_validated():
             wrong()
 
 
-def test_a_missing_family_says_so():
-    with pytest.raises(AttributeError, match="not supported"):
-        tl.distributions.ContinuousBernoulli(0.3)
+@pytest.mark.parametrize("form", ["covariance_matrix", "precision_matrix", "scale_tril"])
+def test_wishart(form):
+    def run(T):
+        df, factor = (T.tensor(x, dtype=T.float64, requires_grad=True) for x in (POSITIVE, FACTOR))
+        d = T.distributions.Wishart(df + 1, **{form: factor if form == "scale_tril" else factor @ factor.T})
+        density = d.expand((3, 2)).log_prob(T.tensor([[2.0, 0.5], [0.5, 1.0]]).double())
+        return d, (density, T.autograd.grad(density.sum(), df), d.mean, d.mode, d.variance, d.entropy())
+
+    (ours, got), (_, wanted) = run(tl), run(torch)
+    assert_same(got, wanted, 1e-6)
+    samples = ours.sample((20_000,))
+    np.testing.assert_allclose(to_numpy(samples.mean(0)), to_numpy(ours.mean), rtol=0.05)
+    np.testing.assert_allclose(to_numpy(samples.var(0)), to_numpy(ours.variance), rtol=0.1)
+
+
+@pytest.mark.parametrize("concentration", [-0.3, 0.0, 1e-7, 0.2])
+def test_generalized_pareto(concentration):
+    d = tl.distributions.GeneralizedPareto(tl.tensor(1.0).double(), 2.0, concentration)
+    reference, x = scipy.stats.genpareto(concentration, 1, 2), d.sample((2000,))
+    assert scipy.stats.kstest(to_numpy(x), reference.cdf).pvalue > 1e-4
+    np.testing.assert_allclose([d.log_prob(x), d.cdf(x)], [reference.logpdf(x), reference.cdf(x)], 1e-9)
+    np.testing.assert_allclose([d.mean, d.variance, d.entropy()], [*reference.stats(), reference.entropy()], 1e-9)
+
+
+def test_lkj_cholesky():
+    def run(T):
+        T.manual_seed(0)
+        d = T.distributions.LKJCholesky(4, T.tensor(POSITIVE))
+        return (x := d.sample((3,))), d.log_prob(x), d.support.check(x), d.support.check(x * 1.1)
+
+    assert_same(run(tl), run(torch), 1e-4)
+
+
+@pytest.mark.parametrize("logit", [-30.0, -2.0, -0.07, 0.0, 1e-6, 0.2, 800.0])
+def test_continuous_bernoulli_agrees_with_integrals_of_its_density(logit):
+    d, q = (tl.distributions.ContinuousBernoulli(logits=tl.tensor(x).double()) for x in (logit, 0.5))
+    x = (tl.arange(400_000).double() + 0.5) / 400_000
+    weights = (x * d.logits).softmax(0)
+    log_density, mean = (x * d.logits).log_softmax(0) + np.log(len(x)), weights @ x
+    got = [
+        d.mean,
+        d.variance,
+        d.entropy(),
+        tl.distributions.kl_divergence(d, q),
+        d.log_prob(x[-9]),
+        d.cdf(x.new_tensor(0.999)),
+    ]
+    wanted = [mean, weights @ (x - mean) ** 2, -weights @ log_density, weights @ (log_density - q.log_prob(x))]
+    np.testing.assert_allclose(
+        [each.item() for each in got], [*map(float, wanted), log_density[-9], weights[x < 0.999].sum()], 1e-5, 1e-9
+    )
+    np.testing.assert_allclose(d.cdf(d.icdf(x[::50_000])), x[::50_000], atol=1e-9)
+
+
+def test_an_exponential_family_gets_entropy_and_divergence_from_its_normaliser():
+    class Waiting(tl.distributions.ExponentialFamily):
+        _mean_carrier_measure = 0
+
+        def __init__(self, rate):
+            self.rate = rate
+            super().__init__(rate.shape, validate_args=False)
+
+        _natural_params = property(lambda self: (-self.rate,))
+
+        def _log_normalizer(self, x):
+            return -(-x).log()
+
+    def run(T, family):
+        rate = T.tensor(POSITIVE, requires_grad=True)
+        results = family(rate).entropy(), T.distributions.kl_divergence(family(rate), family(T.tensor(SHARE)))
+        return results, [T.autograd.grad(each.sum(), rate) for each in results]
+
+    assert_same(run(tl, Waiting), run(torch, torch.distributions.Exponential))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda D: D.biject_to(D.constraints.corr_cholesky),
+        lambda D: D.biject_to(D.constraints.cat([D.constraints.positive, D.constraints.unit_interval], -1, [4, 2])),
+        lambda D: D.StackTransform([D.ExpTransform(), D.TanhTransform()]),
+    ],
+)
+def test_transforms_of_parts_and_onto_correlations(make):
+    def run(T):
+        transform, x = make(T.distributions), T.linspace(-1, 2, 12, dtype=T.float64).view(2, 6)
+        y = transform(x)
+        assert transform.forward_shape(x.shape) == y.shape and transform.codomain.check(y).all()
+        return y, transform.inv(y), transform.log_abs_det_jacobian(x, y)
+
+    assert_same(run(tl), run(torch), 1e-9)
 
 
 @pytest.mark.parametrize("probs", ["float32", "float64"])

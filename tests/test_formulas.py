@@ -46,7 +46,7 @@ def test_the_form_for_small_arrays_gives_the_same_bits(dtype):
     assert len(formulas) > 120
     for formula in formulas:
         operands = np.meshgrid(*[values] * len(formula.operands))
-        options = dict(zip(formula.options, (2, 3.3)))
+        options = dict(zip(formula.options, (2, 3.3, -1)))
         with np.errstate(all="ignore"):
             wanted = formula.portable(NUMPY, *operands, **options)
             got = for_numpy(formula, values.dtype)(NUMPY, *operands, **options)
@@ -85,19 +85,6 @@ def test_a_requirement_is_checked_before_a_plug_in_runs():
             tl.tensor([5]) % tl.tensor([0])
     with pytest.raises(RuntimeError, match="ZeroDivisionError"):
         elementwise.remainder.__wrapped__(NUMPY, np.array([5]), np.array([0]))
-
-
-def test_an_edited_formula_does_not_load_the_old_machine_code(monkeypatch):
-    from tensorlite.backends._numba import compiler, maps
-
-    monkeypatch.setattr(compiler, "DEFINED", [])
-    x = np.arange(40, dtype=np.float32)
-    for factor in (2.0, 3.0):
-
-        def scaled(x):
-            return x * factor  # noqa: B023
-
-        np.testing.assert_array_equal(maps._map(Formula(scaled))(x), x * factor)
 
 
 @pytest.mark.parametrize("kind", "tuvw")

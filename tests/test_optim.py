@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import pkgutil
 
 import numpy as np
 import pytest
@@ -397,3 +398,10 @@ def test_a_slow_moving_average_does_not_drift():
         return average
 
     assert_same(run(tl), run(torch), 1e-6)
+
+
+def test_each_optimizer_can_be_imported_from_its_module_in_pytorch():
+    for name in tl.optim.__all__:
+        path = getattr(getattr(torch.optim, name), "__module__", "").removeprefix("torch.optim")
+        if path and not path.startswith("._"):
+            assert pkgutil.resolve_name(f"tensorlite.optim{path}:{name}") is getattr(tl.optim, name)

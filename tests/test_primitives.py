@@ -196,7 +196,8 @@ def test_each_op_goes_by_its_own_name():
 TESTED_ELSEWHERE = {
     "dropout", "dropout_grad", "gamma_slope", "multinomial", "rand", "randint", "randn", "randperm", "standard_gamma",
     "dropout_mask", "masked_dropout", "picks", "sample", "variates", "variates_of",  # test_streams, test_meta
-    "coalesce", "sampled_product", "sort_keys", "spmm",  # test_sparse
+    "coalesce", "sampled_product", "sort_keys", "spmm", "union",  # test_sparse
+    "nearest_byte",  # only for resizing uint8 images, in test_large_calls
     "narrow_copy",  # only for a gradient in the private layout, in test_views
     "to_device", "view_dtype",  # test_backends and test_exchange
 }  # fmt: skip

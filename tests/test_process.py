@@ -37,7 +37,7 @@ def test_the_cache_is_reused_and_survives_contention_and_damage(tmp_path):
     assert sum(map(compilations, racing)) >= 5
     assert compilations(start_adding(tmp_path, "tl.float32, tl.float64")) == 0
     files = sorted(tmp_path.iterdir())
-    single, double = (next(path for path in files if path.match(f"maps.add_*.float{bits}.*")) for bits in (32, 64))
+    single, double = (next(path for path in files if path.match(f"add.float{bits}.*")) for bits in (32, 64))
     shutil.copy(double, single)  # a whole file, but another kernel's
     others = [path for path in files if path != single]
     for path, damage in zip(

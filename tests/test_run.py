@@ -62,8 +62,42 @@ def test_errors_show_only_the_program(run):
     done = run("--backend", "absent", "a.py", status=2, a="print('started')")
     assert not done.stdout and "available are numba, numpy" in done.stderr
     assert "can't open file 'b.py'" in run("b.py", status=2).stderr
-    err = run("c.py", status=1, c="import torch.fx").stderr
+    err = run("c.py", status=1, c="import torch.package").stderr
     assert err.count("File") == 1 and "does not support" in err
+
+
+@pytest.mark.parametrize(
+    ("statement", "part"),
+    [
+        ("import torch.package", "torch.package"),
+        ("from torch.nn import Absent", "torch.nn.Absent"),
+        ("torch.nn.functional.absent", "torch.nn.functional.absent"),
+        ("torch.ones(1).absent", "torch.Tensor.absent"),
+        ("torch.distributed.fsdp.fully_shard(None)", "torch.distributed.fsdp.fully_shard"),
+        ("torch.nn.Linear(1, 1).absent", None),
+        ("import os.absent", None),
+    ],
+)
+def test_the_last_line_names_a_missing_part_that_a_library_has_hidden(run, statement, part):
+    script = f"""
+        import torch
+        try:
+            {statement}
+        except Exception:
+            raise RuntimeError("Are this object's requirements defined correctly?") from None
+    """
+    last = run("a.py", status=1, a=script).stderr.splitlines()[-1]
+    assert last.startswith("RuntimeError") if part is None else part in last and "torch is tensorlite" in last
+
+
+def test_the_metadata_answers_for_torch_before_it_is_imported(run):
+    script = """
+        from importlib import metadata
+        version, distributions = metadata.version("torch"), metadata.packages_distributions()["torch"]
+        import torch
+        assert version == str(torch.__version__) and "tensorlite" in version and "torch" in distributions
+    """
+    run("a.py", a=script)
 
 
 DEEP_NAMES = """

@@ -21,13 +21,13 @@ import tensorlite as tl
 from tensorlite import nn, sparse
 from tensorlite._core.nested import leaves
 from tensorlite.nn import functional as F
-from tensorlite.sparse import COOTensor, CSRTensor, RowSparseTensor
+from tensorlite.sparse import COOTensor, CSCTensor, CSRTensor, RowSparseTensor
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore:Sparse:UserWarning"),
     pytest.mark.filterwarnings("error::tensorlite.sparse.DenseFallbackWarning"),
 ]
-CLASSES = [CSRTensor, COOTensor, RowSparseTensor]
+CLASSES = [CSRTensor, CSCTensor, COOTensor, RowSparseTensor]
 each_class = pytest.mark.parametrize("cls", CLASSES)
 
 
@@ -38,6 +38,8 @@ def make(cls, shape=(5, 4), dtype=tl.float64, count=7, seed=0):
     index = np.stack([rng.integers(not dim, size, count) for dim, size in enumerate(shape[:rank])])
     values = tl.tensor(rng.integers(-3, 5, (count, *shape[rank:])) + rng.integers(0, 2, (count, *shape[rank:])) / 2)
     values = values.to(dtype) if dtype.is_signed else values.abs().to(dtype)
+    if cls is CSCTensor:
+        return tl.sparse_coo_tensor(index, values, shape).to_sparse_csc()
     if cls is not CSRTensor:
         return tl.sparse_coo_tensor(index, values, shape)
     order = np.argsort(index[0], kind="stable")
@@ -213,8 +215,11 @@ def test_ops_and_two_derivatives_agree_with_dense(name, cls, backend):
 )
 def test_gradients_reach_the_values_and_the_dense_operand(function, cls, backend):
     x = make(cls).coalesce()
-    indices = (x.crow_indices(), x.col_indices()) if cls is CSRTensor else (x.indices(),)
-    build = tl.sparse_csr_tensor if cls is CSRTensor else tl.sparse_coo_tensor
+    build, *names = {
+        CSRTensor: (tl.sparse_csr_tensor, "crow_indices", "col_indices"),
+        CSCTensor: (tl.sparse_csc_tensor, "ccol_indices", "row_indices"),
+    }.get(cls, (tl.sparse_coo_tensor, "indices"))
+    indices = [getattr(x, name)() for name in names]
     inputs = x.values().clone().requires_grad_(), ramp(5, 4).requires_grad_()
     assert tl.autograd.gradcheck(lambda values, d: function(build(*indices, values, x.shape), d).to_dense(), inputs)
 
@@ -347,7 +352,7 @@ def test_indices_cannot_be_changed_afterwards():
 @each_class
 def test_conversions_copies_and_files(cls, backend):
     x = make(cls)
-    converted = [x.to_sparse_csr(), x.to_sparse(2), x.to_row_sparse(), x.to_dense().to_row_sparse()]
+    converted = [x.to_sparse_csr(), x.to_sparse_csc(), x.to_sparse(2), x.to_row_sparse(), x.to_dense().to_row_sparse()]
     assert [type(each) for each in converted] == [*CLASSES, RowSparseTensor]
     np.testing.assert_array_equal(x.to_scipy().toarray(), to_numpy(x.to_dense()))
     tl.save(x, file := io.BytesIO())
@@ -363,7 +368,7 @@ def test_conversions_copies_and_files(cls, backend):
 def test_files_of_version_1_open():
     folder = Path(__file__).with_name("data")
     for saved in (tl.load(folder / "sparse_v1.pt"), pickle.loads((folder / "sparse_v1.pkl").read_bytes())):
-        assert [type(x) for x in saved] == CLASSES
+        assert [type(x) for x in saved] == [CSRTensor, COOTensor, RowSparseTensor]
         assert [x.to_dense().tolist() for x in saved] == [[[0, 1.5], [0, 0], [2, 0]]] * 3
 
 

@@ -285,11 +285,6 @@ def test_the_stub_is_fresh():
     assert (Path(tl.__file__).parent / "_api.pyi").read_text() == stub() + "\n", "run `make stubs`"
 
 
-def test_overriding_every_op_is_refused():
-    with pytest.raises(NotImplementedError, match="__torch_function__"):
-        type("Logged", (tl.Tensor,), {"__torch_function__": classmethod(lambda *arguments: None)})
-
-
 @pytest.mark.parametrize("dtype", ["float32", "int64", "bfloat16", "complex64"])
 def test_deepcopy_keeps_memory_shared_except_in_parameters(dtype):
     def program(T):

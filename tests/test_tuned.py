@@ -70,10 +70,47 @@ CASES = {
     "batches": (lambda T, F, a, b: a.mT @ b, [(3, 1, 70, 45), (2, 70, 83)]),
     "depthwise": (lambda T, F, x, w: F.conv2d(x, w, padding=2, groups=77), [(3, 77, 13, 21), (77, 1, 5, 5)]),
     "strided": (lambda T, F, x, w: F.conv2d(x, w, stride=2), [(3, 7, 33, 21), (75, 7, 5, 3)]),
+    "a filter as wide as the image": (lambda T, F, x, w: F.conv2d(x, w), [(3, 2, 50, 40), (200, 2, 3, 40)]),
+    "a wide dilation": (
+        lambda T, F, x, w: F.conv2d(x, w, None, (1, 2), (60, 31), (20, 30)),
+        [(2, 9, 25, 20), (8, 9, 7, 3)],
+    ),
+    "softmax of channels": (lambda T, F, x: x.softmax(1) + x.log_softmax(1), [(3, 21, 19, 23)]),
+    "a long signal": (
+        lambda T, F, x: F.avg_pool1d(x, 5, 2, 1, True, False)[..., 1:] + F.max_pool1d(x, 3, 2, 1, 2),
+        [(2, 3, 5002)],
+    ),
+    "adaptive": (lambda T, F, x: F.adaptive_avg_pool1d(x, 1500) + F.adaptive_max_pool1d(x, 1500), [(2, 3, 5002)]),
+    "few channels": (lambda T, F, x: F.interpolate(x, (70, 41), mode="bilinear", antialias=True), [(2, 3, 60, 99)]),
+    "a grid": (
+        lambda T, F, x, grid: (
+            F.grid_sample(x, grid, align_corners=False) + F.grid_sample(x, grid, "bilinear", "border", True)
+        ),
+        [(3, 21, 9, 13), (3, 19, 23, 2)],
+    ),
+    "columns": (lambda T, F, x: x[:, T.arange(300) ** 2 % 67] + x[:, None, T.arange(300) % 3][:, 0], [(5, 67, 131)]),
+    "a matrix and a vector": (
+        lambda T, F, a, b, c: a @ b + a @ c[:, 0] + (a @ c).sum(1),
+        [(700, 400), (400,), (400, 3)],
+    ),
+    "two vectors": (lambda T, F, a, b: a @ b, [(300_001,), (300_001,)]),
+    "squares": (
+        lambda T, F, a, b: a.norm(dim=1) + a.var(1) + F.mse_loss(a, b) + F.smooth_l1_loss(a, b),
+        [(131, 257)] * 2,
+    ),
+    "largest of bags": (
+        lambda T, F, w: F.embedding_bag(T.arange(900).view(30, 30) ** 2 % 500, w, mode="max"),
+        [(500, 70)],
+    ),
     "causal": (
         lambda T, F, *qkv: F.scaled_dot_product_attention(*map(heads, qkv), is_causal=True),
         [(2, 83, 3, 21), (2, 150, 3, 21), (2, 150, 3, 70)],
     ),
+    "a short prompt": (
+        lambda T, F, *qkv: F.scaled_dot_product_attention(*map(heads, qkv), is_causal=True),
+        [(2, 13, 3, 21), (2, 17, 3, 21), (2, 17, 3, 70)],
+    ),
+    "a few rows": (lambda T, F, x, w, b: F.layer_norm(F.linear(x, w) + 50, (333,), b), [(13, 301), (333, 301), (333,)]),
     "masked": (
         lambda T, F, q, k, v: F.scaled_dot_product_attention(q, k, v, T.arange(300) % 7 < T.arange(41)[:, None] % 5),
         [(2, 41, 67), (1, 300, 67), (2, 300, 5)],
@@ -144,9 +181,10 @@ def test_the_kernels_compile_for_aarch64():
     machine = llvm.Target.from_triple("aarch64-unknown-linux-gnu").create_target_machine("generic", "+neon")
     compiler._machine = lambda: machine
     from tensorlite.backends._numba import warmup
-    kernels = warmup.all_kernels(False)
+    kernels, generated = warmup.all_kernels(False), warmup.usual_generated(False)
     machines = {each._compile(getattr(types, f"float{8 * size}"), "kernel")[18] for each, size in kernels}
-    print(len(kernels) > 40, machines)
+    machines |= {each.assembled("kernel")[18] for each in generated}
+    print(len(kernels) + len(generated) > 100, machines)
     """
     assert output_of(python(program))[0].strip() == "True {183}"  # ELF's number for AArch64
 

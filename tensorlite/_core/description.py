@@ -55,7 +55,7 @@ class Description:
         self.format = format  # the mode that runs ops on a tensor which is not simply an array, such as a sparse one
         self.ndim, self.numel = len(shape), math.prod(shape)
         self.size = CallableSize(self.numel)
-        self.size.shape, self.size._sizes = Size(shape), shape
+        self.size.shape, self.size._sizes = tuple.__new__(Size, shape), shape
         self.is_row_major = _shapes.is_dense(shape, strides)
         self.dense_order = None if self.is_row_major else self._order_in_memory()
         self.repeats_elements = not self.is_row_major and any(n > 1 and not step for n, step in zip(shape, strides))

@@ -20,16 +20,27 @@ Edges = Sequence["Node | None"]  # for each input, the node that its gradient go
 next_number = itertools.count(1).__next__
 
 
+_ADDED_BY_CALLER = object()
+
+
 class RemovableHandle:
     """Returned when a hook is registered. ``remove()``, or leaving a ``with`` block on it, takes the hook off."""
 
-    def __init__(self, hooks: dict[int, Any], hook: Any, prepend: bool = False) -> None:
-        self._hooks, self.id = hooks, next_number()
-        later = [(key, hooks.pop(key)) for key in list(hooks)] if prepend else []
-        hooks.update([(self.id, hook), *later])
+    _extras: Sequence[dict[int, Any]] = ()  # which older pickles lack
+
+    def __init__(
+        self, hooks_dict: dict[int, Any], hook: Any = _ADDED_BY_CALLER, prepend: bool = False, *, extra_dict: Any = None
+    ) -> None:
+        """With no ``hook``, the caller adds its own under ``id``. ``extra_dict`` holds more tables with that key."""
+        self._hooks, self.id = hooks_dict, next_number()
+        self._extras = [extra_dict] if isinstance(extra_dict, dict) else list(extra_dict or ())
+        if hook is not _ADDED_BY_CALLER:
+            later = [(key, hooks_dict.pop(key)) for key in list(hooks_dict)] if prepend else []
+            hooks_dict.update([(self.id, hook), *later])
 
     def remove(self) -> None:
-        self._hooks.pop(self.id, None)
+        for table in (self._hooks, *self._extras):
+            table.pop(self.id, None)
 
     def __enter__(self) -> RemovableHandle:
         return self
@@ -53,6 +64,7 @@ class Node:
     __slots__ = ("edges", "description", "number", "hooks", "saved", "__weakref__")
     returns_new_tensors = False  # whether a gradient that is not a view, nor the incoming one, belongs to nobody
     takes_sparse = False  # whether its gradient may arrive as a sparse tensor
+    keeps_subclasses = False  # whether its saved tensors come back in their own classes
 
     def __init__(self, edges: Edges, shape: Shape | None, dtype: DType | None, backend: Backend) -> None:
         self._begin(edges, describe(tuple(shape or ()), dtype or bool_, backend))

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +26,8 @@ Options = dict[str, Any]
 class CallHook:
     """Acts on the public calls of every thread while it is in ``CALL_HOOKS``."""
 
+    rank: int  # hooks of a lower rank get a call first
+
     def applies(self, name: str, args: Operands, kwargs: Options) -> bool:
         """Whether to take this call. It must say no while its own ``call`` is running the same one."""
         raise NotImplementedError
@@ -34,6 +37,12 @@ class CallHook:
 
 
 CALL_HOOKS: list[CallHook] = []
+_ADDING = threading.Lock()
+
+
+def add_hook(hook: CallHook) -> None:
+    with _ADDING:
+        CALL_HOOKS.insert(sum(each.rank < hook.rank for each in tuple(CALL_HOOKS)), hook)
 
 
 def hook_for(name: str, args: Operands, kwargs: Options) -> CallHook | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from .modes import INFERENCE_COUNTER, LOCAL, no_grad
+from .overriding import PLAIN_TENSORS
 
 if TYPE_CHECKING:
     from .graph import Node
@@ -33,7 +34,7 @@ class Saved:
             x = self._as_it_was(node)
         if self.output is not None and LOCAL.state.recording:
             return node.as_output(x, self.output)
-        return x
+        return x if type(x) in PLAIN_TENSORS or node.keeps_subclasses else as_plain(x)
 
     def _as_it_was(self, node: Node) -> Tensor:
         """``x.data = ...`` and ``Module.to`` give a tensor other memory, but the gradient needs the old values."""
@@ -93,6 +94,11 @@ def _with_node(x: Tensor, node: Node | None) -> Tensor:
     x = x._reader()
     x._node = node
     return x
+
+
+def as_plain(x: Tensor) -> Tensor:
+    """The same values and history, in a class that takes no call over."""
+    return x if type(x) in PLAIN_TENSORS else _with_node(x, x._current_node())
 
 
 _new = object.__new__

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from .. import _device, _dtypes, _shapes
 from .._api import TensorMethods
@@ -17,10 +17,26 @@ from .description import CallableSize, Description, describe
 from .graph import Leaf, Node, RemovableHandle
 from .interception import is_transformed
 from .modes import INFERENCE_COUNTER, LOCAL, VersionCounter, inference_mode
+from .overriding import DisableTorchFunction, _disabled_torch_dispatch_impl, declare_plain, overridable, overrides
 from .registry import Effect
 from .storage import MOVING, NO_NOTES, Notes, Storage, View, replay, replay_on_array
 
 _new = object.__new__
+
+
+class _SizeProperty(property):
+    """``Tensor.size``, which in PyTorch is a method that programs may call with a tensor."""
+
+    __name__ = "size"
+
+    def __call__(self, x: Tensor, dim: Any = None) -> Any:
+        return x._description.size(dim)
+
+
+if TYPE_CHECKING:
+    _Size = property
+else:
+    _Size = _SizeProperty
 
 
 class Tensor(TensorMethods):
@@ -47,11 +63,19 @@ class Tensor(TensorMethods):
 
     __array_priority__ = 1000  # NumPy's operators defer to ours
 
+    # ``_operations/_subclasses.py`` attaches these.
+    __torch_function__: ClassVar[Any]
+    _make_subclass: ClassVar[Any]
+    _make_wrapper_subclass: ClassVar[Any]
+    _offer_properties: ClassVar[Any]
+    __torch_dispatch__: ClassVar[Any] = _disabled_torch_dispatch_impl
+
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        for name in ("__torch_function__", "__torch_dispatch__"):
-            if name in vars(cls):  # it would never be called, and results would silently differ
-                raise NotImplementedError(f"{cls.__name__}: {name} is not supported")
+        if overrides(cls):
+            cls._offer_properties(cls)
+        else:
+            declare_plain(cls)
 
     def __hash__(self) -> int:
         return id(self)
@@ -62,7 +86,7 @@ class Tensor(TensorMethods):
     def shape(self) -> Size:
         return self._description.size.shape
 
-    @property
+    @_Size
     def size(self) -> CallableSize:
         return self._description.size
 
@@ -196,6 +220,11 @@ class Tensor(TensorMethods):
         alias._start_from(self)
         return alias
 
+    def _leaf(self, cls: type[Tensor], requires_grad: bool) -> Tensor:
+        """An alias of the class ``cls``. It has no attributes yet, so its ``__torch_function__`` is not called."""
+        with DisableTorchFunction():
+            return Tensor.requires_grad_(self._alias(cls), requires_grad)
+
     def _reader(self) -> Tensor:
         """An alias that will only be read, and so lets a lone tensor keep its memory to itself."""
         if self._storage is not None or self._notes is not NO_NOTES:
@@ -288,6 +317,11 @@ class Tensor(TensorMethods):
         return 0 if self._counter is None else self._counter.count
 
     @property
+    def _cdata(self) -> int:
+        """Libraries compare these to learn whether two tensors are one."""
+        return id(self)
+
+    @property
     def _base(self) -> Tensor | None:
         return None if self._view is None else self._view.base
 
@@ -325,6 +359,7 @@ class Tensor(TensorMethods):
         self._node = notes.leaf = notes.leaf or Leaf(self)
         self._view = None  # from here on, gradients end at this tensor and not at its base
 
+    @overridable
     def requires_grad_(self, requires_grad: bool = True) -> Tensor:
         """Say whether ops on this leaf are recorded, and return it."""
         if requires_grad is not self.requires_grad:
@@ -355,6 +390,7 @@ class Tensor(TensorMethods):
         elif self._grad is not None:
             self._grad = (self._grad.detach() if self._grad.requires_grad else self._grad).zero_()
 
+    @overridable
     def detach_(self) -> Tensor:
         """Cut this tensor off from its history, and return it."""
         if self._view is not None:
@@ -363,6 +399,7 @@ class Tensor(TensorMethods):
         self._own_notes().retains_grad = False
         return self
 
+    @overridable
     def backward(
         self,
         gradient: Tensor | None = None,
@@ -374,6 +411,7 @@ class Tensor(TensorMethods):
         targets = None if inputs is None else as_tuple(inputs)
         engine.run("backward", [self], [gradient], targets, retain_graph, create_graph, accumulate=True)
 
+    @overridable
     def retain_grad(self) -> None:
         """Fill ``.grad`` in ``backward`` although this tensor is not a leaf."""
         node = self._node_for("retain_grad")
@@ -381,10 +419,12 @@ class Tensor(TensorMethods):
             self._own_notes().retains_grad = True
             self._set_node(node)
 
+    @overridable
     def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
         """Call ``hook(grad)`` when this tensor's gradient is known. It may return another to use instead."""
         return RemovableHandle(self._node_for("register_hook").ensure_hooks().tensor, hook)
 
+    @overridable
     def register_post_accumulate_grad_hook(self, hook: Callable[[Tensor], None]) -> RemovableHandle:
         """Call ``hook(self)`` each time that this leaf's ``.grad`` has been updated."""
         if not self.is_leaf:
@@ -393,6 +433,7 @@ class Tensor(TensorMethods):
 
 
 Tensor.__module__ = "tensorlite"
+declare_plain(Tensor)
 
 
 def as_tuple(value: Any) -> tuple[Any, ...]:

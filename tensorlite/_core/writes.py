@@ -26,6 +26,7 @@ from .storage import MOVING, replay
 from .tensor import Tensor, holding, new_tensor
 
 Index = tuple[Tensor, ...]  # validated int64 tensors for the leading dimensions, or none for the whole tensor
+Folding = bool | str  # whether to add. A write that no tape or mode sees may instead name a function, as "maximum"
 SPARSE_COPY = "of a sparse tensor"  # marks what would be a view, if its source were dense
 
 
@@ -113,7 +114,14 @@ def _is_recorded(target: Tensor, sources: Sequence[Any]) -> bool:
     return base_of(target)._node is not None
 
 
-def write(op: str, target: Tensor, value: Tensor, index: Index | None = None, accumulate: bool = False) -> Tensor:
+def is_unobserved(target: Tensor, *sources: Any) -> bool:
+    """Whether nothing but the memory would know of a write: no tape, mode or format."""
+    if LOCAL.state.modes or is_transformed() or _is_recorded(target, sources):
+        return False
+    return all(x._description.format is None for x in (target, *sources) if isinstance(x, Tensor))
+
+
+def write(op: str, target: Tensor, value: Tensor, index: Index | None = None, accumulate: Folding = False) -> Tensor:
     """Put or add ``value``, which must broadcast, into ``target`` or ``target[index]``. Returns ``target``."""
     for source in (value, *(index or ())):
         # An index may stay on the CPU for a meta tensor, since nothing will read it.
@@ -124,19 +132,19 @@ def write(op: str, target: Tensor, value: Tensor, index: Index | None = None, ac
 
 
 def write_with(
-    store: Callable[[], Any], target: Tensor, value: Tensor, op: str, index: Index, accumulate: bool
+    store: Callable[[], Any], target: Tensor, value: Tensor, op: str, index: Index, accumulate: Folding
 ) -> None:
     """Check a write, have ``store()`` change the memory, and then count and record it."""
     recording = target._dtype._differentiable and _is_recorded(target, (value,))
     check_writable(op, target, recording)
-    node = WriteNode(target, value, index, accumulate) if recording else None
+    node = WriteNode(target, value, index, bool(accumulate)) if recording else None
     store()
     count_write(target)
     if node is not None:
         base_of(target)._set_node(node)
 
 
-def _write(target: Tensor, value: Tensor, *, op: str, index: Index, accumulate: bool) -> None:
+def _write(target: Tensor, value: Tensor, *, op: str, index: Index, accumulate: Folding) -> None:
     def store() -> None:
         if not index:
             _check_no_overlap(op, target, value)
@@ -160,9 +168,11 @@ def count_write(target: Tensor) -> None:
         target._storage.writes += 1
 
 
-def _store(backend: Backend, target: Tensor, values: Array, index: tuple[Array, ...], accumulate: bool) -> None:
+def _store(backend: Backend, target: Tensor, values: Array, index: tuple[Array, ...], accumulate: Folding) -> None:
     values = _kernels.cast(backend, values, target._dtype)
-    if index:
+    if isinstance(accumulate, str):
+        values = _kernels.fold_into(backend, target._read(), index, values, accumulate)
+    elif index:
         values = _kernels.scatter(backend, target._read(), index, values, accumulate)
     if backend._strided:
         if values is not target._read():

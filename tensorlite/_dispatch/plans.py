@@ -11,7 +11,7 @@ from .._core.modes import ThreadState
 from .._core.storage import Storage
 from .._core.tensor import Tensor, holding, new_tensor, wrap
 from .._device import CPU, OutOfMemoryError
-from .._dtypes import DType, Number
+from .._dtypes import FLOAT8, HALF_PRECISION, DType, Number
 from ..backends import _host, _kernels
 from ..backends._backend import Array, Backend
 from . import templates
@@ -86,19 +86,22 @@ class Launch(Plan):
         self.op, self.backend, self.results, self.runner = op, backend, results, backend._runner(work)
         self.computed_in = op.widened.get(dtype, dtype)
         self.usual_type: Any = None  # of the kernel's result, once that has been seen to need nothing more
-        takes_half = op.kernel_name in backend._takes_half and dtype.is_floating_point
+        takes_half = op.kernel_name in self.runner._takes_half and dtype.is_floating_point
         kept = dtype if takes_half else self.computed_in
         cast_at = [at for at, x in enumerate(operands) if isinstance(x, Tensor) and x._dtype is not kept]
         planner = self.runner._planners.get(op.name)
         kernel = planner and op.apply_rule(planner, operands, options)
         kernel = kernel or self.runner._version_of(op.forward, self.computed_in)
-        if cast_at or backend._ready_for is None:
+        first = results[0] if results else None
+        if cast_at and self.runner is not backend and _casts_plainly(self.computed_in, operands):
+            rounded_to = first.dtype if first and first.dtype in HALF_PRECISION and not op.extras else None
+            kernel = _with_small_casts(kernel, cast_at, self.computed_in, rounded_to)
+        elif cast_at or backend._ready_for is None:
             kernel = _prepared(kernel, cast_at, self.computed_in)
         kinds = tuple(["tensor" if isinstance(x, Tensor) else "absent" if x is None else "number" for x in operands])
         as_array: Any = _number_converter(op.name, backend, self.computed_in, operands) if "number" in kinds else None
         self.kernel, self.as_array = kernel, as_array
         forms = tuple([(name, _form_of(options[name]) if name in op.tensors else "plain") for name in op.option_names])
-        first = results[0] if results else None
         is_scalar = first is not None and not first.shape and backend.device is CPU
         make = templates.run_maker(kinds if len(kinds) <= templates.MOST_NAMED else None, forms, is_scalar, bool(forms))
         self.run = make(self, kernel, self.runner, as_array, op.recorder, first)  # type: ignore[method-assign]
@@ -137,7 +140,8 @@ class Launch(Plan):
             if dtype is description.dtype:
                 return holding(array, description)
             if dtype is self.computed_in:
-                return holding(_quiet().run(_kernels.cast, self.runner, array, description.dtype), description)
+                runner = backend._runner(description.numel)  # a large product may have a small result
+                return holding(_quiet().run(_kernels.cast, runner, array, description.dtype), description)
         raise RuntimeError(
             f"{self.op.name}: the result from the backend {backend.name!r} is {dtype._name} of shape "
             f"{tuple(array.shape)}, but must be {description}"
@@ -156,6 +160,27 @@ def _prepared(kernel: Callable[..., Any], cast_at: list[int], dtype: DType) -> C
         for at in cast_at:
             arrays[at] = _kernels.cast(backend, arrays[at], dtype)
         return kernel(backend, *arrays, **options)
+
+    return run
+
+
+def _casts_plainly(dtype: DType, operands: Operands) -> bool:
+    """Whether ``cast`` would come down to the method ``astype``."""
+    return dtype not in FLOAT8 and not any(isinstance(x, Tensor) and x._dtype.is_complex for x in operands)
+
+
+def _with_small_casts(
+    kernel: Callable[..., Any], cast_at: list[int], dtype: DType, rounded_to: DType | None
+) -> Callable[..., Any]:
+    """As ``_prepared``, for small NumPy arrays. It rounds the result too, which then needs nothing more."""
+    wide, narrow = _host.NATIVE_DTYPES[dtype], rounded_to and _host.NATIVE_DTYPES[rounded_to]
+
+    def run(backend: Backend, *given: Array, **options: Any) -> Any:
+        arrays = list(given)
+        for at in cast_at:
+            arrays[at] = arrays[at].astype(wide, copy=False)
+        result = kernel(backend, *arrays, **options)
+        return result if narrow is None else result.astype(narrow, copy=False)
 
     return run
 

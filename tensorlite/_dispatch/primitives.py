@@ -26,6 +26,7 @@ from ..backends._backend import Backend
 from ..backends._selection import for_data, for_device, get_backend
 from . import families, templates
 from .operands import as_number, check_kind, promoted
+from .overwriting import one_pass
 from .plans import Conversion, Handover, Launch, Plan, WithoutValues
 from .recording import Gradients, parameter_names
 
@@ -103,7 +104,7 @@ class Primitive(Operation):
         self.kinds, self.promotes, self.floats, self.mixes = kinds, promotes, floats, mixes
         self.extras, self.channels_last, self.heavy = extras, channels_last, heavy
         self.widened = {_dtypes.bool_: _dtypes.uint8} if "b" in widens else {}
-        self.widened |= dict.fromkeys(_dtypes.HALF_PRECISION, _dtypes.float32) if "f" in widens else {}
+        self.widened |= dict.fromkeys(_dtypes.HALF_PRECISION + _dtypes.FLOAT8, _dtypes.float32) if "f" in widens else {}
         self.recorder: Gradients | None = None
         self.result_rule: Any = results
         self.flop_rule, self.tangent_rule = flops, tangent
@@ -290,6 +291,8 @@ class Pointwise(Primitive):
     def __init__(self, forward: Callable[..., Any], name: str | None = None, **traits: Any) -> None:
         usual: dict[str, Any] = {"results": None, "batching": families.elementwise, "tangent": families.derivative}
         super().__init__(forward, name, **usual | traits)
+        one_pass(self)
+        one_pass(self.__call__)
 
     def _say(self, dtype: DType, operands: Operands, options: Options, tensors: list[Description]) -> Any:
         if self.result_rule is not None:

@@ -14,7 +14,9 @@ from .. import _api, _dtypes
 from .._core import writes
 from .._core.interception import CALL_HOOKS, hook_for
 from .._core.modes import LOCAL
+from .._core.overriding import INERT, MODES_HOOK, mark_overridable, offer, takes_over
 from .._core.tensor import Tensor
+from . import overwriting
 from .shortcuts import with_shortcuts
 from .spellings import NAMED_ERRORS, UNUSUAL, as_error_of, factors_by_position, parameters, respelled
 
@@ -83,17 +85,24 @@ def attach(name: str, implementation: Callable[..., Any], definition: Callable[.
     setattr(Tensor, name, implementation)
 
 
-def hooked(definition: F, name: str | None = None) -> F:
-    """Let call hooks see an operator or a property, whose arguments Python itself has put in order."""
+def hooked(definition: F, name: str | None = None, offered_as: str | None = None) -> F:
+    """Let overrides and call hooks see an operator, whose arguments Python itself has put in order.
+
+    ``offered_as`` names the method that ``__torch_function__`` gets in its place, as in PyTorch.
+    """
     name = name or definition.__name__
 
     @functools.wraps(definition)
     def public(*args: Any, **kwargs: Any) -> Any:
+        for x in args:
+            if type(x) not in INERT and takes_over(x):
+                return offer(name, getattr(Tensor, offered_as) if offered_as else public, args, kwargs)
         if CALL_HOOKS and (hook := hook_for(name, args, kwargs)):
-            return hook.call(name, public, args, kwargs)
-        return definition(*args, **kwargs)
+            is_renamed = offered_as and hook is MODES_HOOK
+            return hook.call(name, getattr(Tensor, str(offered_as)) if is_renamed else public, args, kwargs)
+        return definition(*args, **kwargs) if kwargs else definition(*args)
 
-    return cast(F, public)
+    return mark_overridable(cast(F, public))
 
 
 def special(definition: F) -> F:
@@ -110,8 +119,19 @@ def internal(definition: F) -> F:
 
 def attribute(definition: F) -> F:
     """Publish a read-only property."""
-    FORMS.append(Form("property", definition.__name__, definition))
-    setattr(Tensor, definition.__name__, property(hooked(definition)))
+    name = definition.__name__
+
+    @functools.wraps(definition)
+    def read(x: Tensor) -> Any:
+        if type(x) not in INERT and takes_over(x):
+            return offer(name, public.__get__, (x,), {})
+        if CALL_HOOKS and (hook := hook_for(name, (x,), {})):
+            return hook.call(name, public.__get__, (x,), {})
+        return definition(x)
+
+    public = property(read)
+    FORMS.append(Form("property", name, definition))
+    setattr(Tensor, name, public)
     return definition
 
 
@@ -128,7 +148,7 @@ def in_place(definition: F) -> F:
 
     @functools.wraps(definition)
     def update(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        return writes.update(name, compute, input, *args, **kwargs)
+        return overwriting.update(name, compute, input, *args, **kwargs)
 
     vars(update).pop("is_planned", None)
     update.__doc__ = f"The in-place form of :meth:`{definition.__name__}`."
@@ -141,8 +161,11 @@ def checked(definition: F, name: str | None = None, takes_out: bool = False) -> 
 
     @functools.wraps(definition)
     def public(*args: Any, **kwargs: Any) -> Any:
+        for x in (*args, *kwargs.values()) if kwargs else args:
+            if type(x) not in INERT and takes_over(x):
+                return offer(name, published, args, kwargs)
         if CALL_HOOKS and (hook := hook_for(name, args, kwargs)):
-            return hook.call(name, public, args, kwargs)
+            return hook.call(name, published if hook is MODES_HOOK else public, args, kwargs)
         try:
             if not kwargs:
                 return definition(*args)
@@ -168,7 +191,8 @@ def checked(definition: F, name: str | None = None, takes_out: bool = False) -> 
             raise
 
     public.__name__ = public.__qualname__ = name
-    return cast(F, _with_any_shortcuts(public, definition, name))
+    published = mark_overridable(cast(F, _with_any_shortcuts(public, definition, name)))
+    return published
 
 
 def _with_any_shortcuts(form: F, definition: Callable[..., Any], name: str) -> F:
@@ -198,9 +222,14 @@ def _into(op: str, definition: Callable[..., Any], args: Any, /, out: Any, **kwa
         kwargs["dtype"] = targets[0].dtype
     token = DESTINATION.set(targets[0] if targets else None)
     try:
-        returned = definition(*args, **kwargs)
+        is_single = len(targets) == 1
+        returned = (
+            overwriting.into(op, definition, targets[0], args, kwargs) if is_single else definition(*args, **kwargs)
+        )
     finally:
         DESTINATION.reset(token)
+    if getattr(definition, "is_one_pass", False) and is_single and returned is targets[0]:
+        return returned
     results = returned if isinstance(returned, tuple) else (returned,)
     if len(results) != len(targets):
         raise TypeError(f"{op}: out must hold {len(results)} tensors, got {len(targets)}")

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 
 from .._core.interception import CALL_HOOKS, Operands, Options, hook_for, pushed
 from .._core.modes import LOCAL
-from .._core.tensor import Tensor
+from .._core.overriding import PLAIN_TENSORS
 from .._device import device, memory_format
 from .._dtypes import DType
 from .._remembered import SHORTCUTS, SIGHTINGS, remember
@@ -56,7 +56,7 @@ def with_shortcuts(public: F, name: str) -> F:
         key: Any = None
         if not (state.modes or (CALL_HOOKS and hook_for(name, (x, first, second, *more), kwargs))):
             # A tensor counts by its description. The types tell 1 from True and 1.0, which are equal as keys.
-            head = x._description if isinstance(x, Tensor) else _key_of(x)
+            head = x._description if type(x) in PLAIN_TENSORS else _key_of(x)
             if first is _ABSENT:
                 key = call, CHOSEN.get(DEFAULT[0]), head
             else:
@@ -95,15 +95,15 @@ def _no_replay(state: Any, x: Any, first: Any, second: Any, rest: Any) -> Any:
 def _key_of(value: Any) -> Any:
     kind = type(value)
     if kind in _SEQUENCES and len(value) <= _MOST_ITEMS:
-        return kind, *map(getattr, value, _DESCRIPTION, value)
+        return kind, *[x._description if type(x) in PLAIN_TENSORS else x for x in value]
     return kind, value
 
 
 def _is_plain(value: Any, may_list_tensors: bool) -> bool:
-    """Whether a key says all that matters about an argument, and keeps no tensor alive."""
+    """Whether a key says all that matters about an argument, keeps no tensor alive, and overrides nothing."""
     if type(value) in _SEQUENCES and len(value) <= _MOST_ITEMS:
-        return all(type(item) is int or (may_list_tensors and isinstance(item, Tensor)) for item in value)
-    return type(value) in _CONSTANTS or isinstance(value, Tensor)
+        return all(type(item) is int or (may_list_tensors and type(item) in PLAIN_TENSORS) for item in value)
+    return type(value) in _CONSTANTS or type(value) in PLAIN_TENSORS
 
 
 def _learn(key: Any, public: Any, args: Operands, kwargs: Options) -> Any:

@@ -2,7 +2,7 @@
 
 from tensorlite.backends.mps import is_available
 
-__all__ = ["device_count", "is_available", "manual_seed"]
+__all__ = ["device_count", "empty_cache", "is_available", "manual_seed"]
 
 
 def device_count() -> int:
@@ -12,3 +12,7 @@ def device_count() -> int:
 
 def manual_seed(seed: int) -> None:
     """Give ``seed`` to the generator of every such GPU, of which there are none."""
+
+
+def empty_cache() -> None:
+    """Give back the unused memory of every such GPU, of which there are none."""

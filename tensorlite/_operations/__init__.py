@@ -3,6 +3,7 @@
 from . import (
     _activations,
     _arithmetic,
+    _assertions,
     _calculus,
     _comparison,
     _complex,
@@ -15,6 +16,7 @@ from . import (
     _exchange,
     _floats,
     _fourier,
+    _groups,
     _histograms,
     _indexing,
     _inspection,
@@ -42,6 +44,7 @@ from . import (
     _storage,
     _streams,
     _strided,
+    _subclasses,
     _typed,
     _unary,
     _views,

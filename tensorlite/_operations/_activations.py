@@ -8,7 +8,8 @@ from typing import Any
 from .. import _shapes
 from .._core.tensor import Tensor
 from .._dispatch import Pointwise, Primitive, families
-from .._dispatch.publishing import export
+from .._dispatch.overwriting import one_pass
+from .._dispatch.publishing import export, function
 from .._dispatch.shortcuts import planned
 from .._dtypes import DType
 from ..backends import _kernels
@@ -23,6 +24,7 @@ _relu_grad.gradients(lambda grad, y: _relu_grad(grad, y), flat)
 
 @export(inplace=True, out=False)
 @planned
+@one_pass
 def relu(input: Tensor) -> Tensor:
     """Return ``max(input, 0)``. NaN stays NaN."""
     return _relu(input)
@@ -40,6 +42,7 @@ _sigmoid_grad.gradients(
 
 @export(inplace=True)
 @planned
+@one_pass
 def sigmoid(input: Tensor) -> Tensor:
     """Return ``1 / (1 + exp(-input))``."""
     return _sigmoid(input)
@@ -55,6 +58,7 @@ _tanh_grad.gradients(
 
 @export(inplace=True)
 @planned
+@one_pass
 def tanh(input: Tensor) -> Tensor:
     """Return the hyperbolic tangent of each element."""
     return _tanh(input)
@@ -109,3 +113,9 @@ def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
 def log_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     """Return the logarithm of ``softmax``, accurate for tiny probabilities too."""
     return _normalise(_log_softmax, input, dim, dtype)
+
+
+@function(out=False)
+def _softmax_backward_data(grad_output: Tensor, output: Tensor, dim: int, input_dtype: DType) -> Tensor:
+    """Return the gradient of the input of a softmax that gave ``output``."""
+    return (output * (grad_output - (grad_output * output).sum(dim, keepdim=True))).to(input_dtype)

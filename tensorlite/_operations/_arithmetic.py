@@ -9,6 +9,7 @@ from typing import Any
 from .. import _dispatch, _dtypes
 from .._core.tensor import Tensor
 from .._dispatch import Operand, Pointwise, Primitive
+from .._dispatch.overwriting import one_pass
 from .._dispatch.publishing import attach, export, function
 from .._dispatch.shortcuts import planned
 from .._dtypes import DType, Number
@@ -40,12 +41,35 @@ def _scaled(op: str, input: Operand, other: Operand, alpha: Number) -> Operand:
 
 ADD = Pointwise(_kernels.add)
 ADD.gradients(lambda grad: grad, lambda grad: grad)
+_add_scaled = Pointwise(elementwise.add_scaled, kinds="f")
+_add_scaled.gradients(lambda grad: grad, lambda grad, alpha: grad * alpha, lambda grad, b: grad * b)
+
+
+def _are_dense_floats(first: Any, *others: Any) -> bool:
+    """Whether a chain of ops on them can be one formula. Sparse tensors have rules only for its steps."""
+    if not isinstance(first, Tensor) or not first._dtype.is_floating_point:
+        return False
+    for x in (first, *others):
+        is_dense = isinstance(x, Tensor) and x._description.format is None and x._dtype is first._dtype
+        if not is_dense and type(x) not in (int, float):
+            return False
+    return True
+
+
+def _adds_in_one_pass(input: Any, other: Any, alpha: Number) -> bool:
+    """In half precision, PyTorch rounds the product too."""
+    return _are_dense_floats(other, input, alpha) and other._dtype not in _dtypes.HALF_PRECISION
 
 
 @export(inplace=True)
+@one_pass
 def add(input: Operand, other: Operand, *, alpha: Number = 1) -> Tensor:
     """Return ``input + alpha * other``."""
-    return ADD(input, other if alpha == 1 else _scaled("add", input, other, alpha))
+    if alpha == 1:
+        return ADD(input, other)
+    if _adds_in_one_pass(input, other, alpha):
+        return _add_scaled(input, other, alpha)
+    return ADD(input, _scaled("add", input, other, alpha))
 
 
 attach("_plus", ADD.__call__, add)  # for summing gradients, which need none of the operator's checks
@@ -55,10 +79,13 @@ _sub.gradients(lambda grad: grad, lambda grad: -grad)
 
 
 @export("subtract", inplace=True)
+@one_pass
 def sub(input: Operand, other: Operand, *, alpha: Number = 1) -> Tensor:
     """Return ``input - alpha * other``."""
     if getattr(input, "_dtype", None) is _dtypes.bool_ or getattr(other, "_dtype", None) is _dtypes.bool_:
         raise NotImplementedError("sub: a bool tensor cannot be subtracted. To invert a mask, use ~ or logical_not().")
+    if alpha != 1 and _adds_in_one_pass(input, other, alpha):
+        return _add_scaled(input, other, -alpha)
     return _sub.__call__(input, other if alpha == 1 else _scaled("sub", input, other, alpha))
 
 
@@ -74,6 +101,7 @@ MUL.gradients(lambda grad, b: _multiply(grad, conjugate(b)), lambda grad, a: _mu
 
 
 @export("multiply", inplace=True)
+@one_pass
 def mul(input: Operand, other: Operand) -> Tensor:
     """Return ``input * other``."""
     return MUL(input, other)
@@ -94,6 +122,7 @@ _fmod.gradients(lambda grad: grad, lambda grad, a, b: -grad * _trunc_divide(a, b
 
 
 @export("divide", inplace=True)
+@one_pass
 def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
     """Return ``input / other``, rounded if ``rounding_mode`` is ``"floor"`` or ``"trunc"``."""
     if rounding_mode is None:
@@ -106,6 +135,7 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> 
 
 
 @export(inplace=True)
+@one_pass
 def true_divide(input: Operand, other: Operand) -> Tensor:
     """Return ``input / other``."""
     return DIV(input, other)
@@ -227,12 +257,14 @@ _clamp_between.gradients(
 
 
 @export()
+@one_pass
 def maximum(input: Tensor, other: Tensor) -> Tensor:
     """Return the larger of each pair, or NaN if either is."""
     return _maximum(input, other)
 
 
 @export()
+@one_pass
 def minimum(input: Tensor, other: Tensor) -> Tensor:
     """Return the smaller of each pair, or NaN if either is."""
     return _minimum(input, other)
@@ -279,12 +311,14 @@ def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None)
 
 
 @export(inplace=True)
+@one_pass
 def clamp_min(input: Tensor, min: Operand) -> Tensor:
     """Raise each element to at least ``min``."""
     return clamp(input, min=min)
 
 
 @export(inplace=True)
+@one_pass
 def clamp_max(input: Tensor, max: Operand) -> Tensor:
     """Lower each element to at most ``max``."""
     return clamp(input, max=max)
@@ -341,6 +375,7 @@ def logaddexp2(input: Tensor, other: Tensor) -> Tensor:
     return _logaddexp2(input, other)
 
 
+_LEAST_FUSED = 1 << 14  # On fewer elements a formula is several NumPy calls, of which a known weight saves half.
 _NEVER_READY = frozenset([*_dtypes.HALF_PRECISION, _dtypes.bool_])
 
 
@@ -358,10 +393,35 @@ def _are_ready(a: Tensor, b: Tensor, c: Operand) -> bool:
     return b._dtype is dtype is getattr(c, "_dtype", dtype) and dtype not in _NEVER_READY
 
 
+_addcmul = Pointwise(elementwise.addcmul, kinds="f")
+_addcmul.gradients(
+    lambda grad: grad,
+    lambda grad, b, value: grad * b * value,
+    lambda grad, a, value: grad * a * value,
+    lambda grad, a, b: grad * a * b,
+)
+_addcdiv = Pointwise(elementwise.addcdiv, kinds="f")
+_addcdiv.gradients(
+    lambda grad: grad,
+    lambda grad, b, value: grad / b * value,
+    lambda grad, a, b, value: -grad * (value * a / b / b),
+    lambda grad, a, b: grad * a / b,
+)
+_lerp = Pointwise(elementwise.lerp, kinds="f")
+_lerp.gradients(
+    lambda grad, weight: grad * (1 - weight),
+    lambda grad, weight: grad * weight,
+    lambda grad, start, end: grad * (end - start),
+)
+
+
 @export(inplace=True)
 @planned
+@one_pass
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
     """Return ``input + value * tensor1 * tensor2``."""
+    if _are_dense_floats(input, tensor1, tensor2, value):
+        return _addcmul(input, tensor1, tensor2, value)
     if not _are_ready(input, tensor1, tensor2):
         return _rounded_once(addcmul, input, tensor1, tensor2, value=value)
     return input + (value if input._dtype._differentiable else int(value.real)) * tensor1 * tensor2
@@ -369,9 +429,12 @@ def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 
 
 @export(inplace=True)
 @planned
+@one_pass
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
     """Return ``input + value * tensor1 / tensor2``."""
     _dispatch.check_kind("addcdiv", _dispatch.result_type(tensor1, tensor2), "fc")
+    if _are_dense_floats(input, tensor1, tensor2, value):
+        return _addcdiv(input, tensor1, tensor2, value)
     if not _are_ready(input, tensor1, tensor2):
         return _rounded_once(addcdiv, input, tensor1, tensor2, value=value)
     return input + value * tensor1 / tensor2
@@ -382,6 +445,8 @@ def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 
 def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     """Return ``input + weight * (end - input)``, exact at both ends."""
     _dispatch.check_kind("lerp", input._dtype, "fc")
+    if _are_dense_floats(input, end, weight) and (isinstance(weight, Tensor) or input.numel() >= _LEAST_FUSED):
+        return _lerp(input, end, weight)
     if not _are_ready(input, end, weight):
         return _rounded_once(lerp, input, end, weight)
     gap = end - input

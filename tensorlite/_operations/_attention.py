@@ -11,6 +11,7 @@ from .._core.interception import is_transformed, needs_plain_ops
 from .._core.modes import LOCAL
 from .._core.tensor import Tensor
 from .._dispatch import Primitive, Result, check_kind, families
+from .._dispatch.shortcuts import not_planned, planned
 from .._shapes import Shape
 from ..backends._backend import Array, Backend
 from ..backends._kernels.attention import Scoring, attention, attention_grad
@@ -105,14 +106,23 @@ def additive(hidden: Tensor, dtype: _dtypes.dtype) -> Tensor:
     return hidden.new_zeros(hidden._shape, dtype=dtype).masked_fill(hidden, -math.inf)
 
 
-def _shared_heads(op: str, query: Tensor, x: Tensor) -> Tensor:
-    """Repeat each key or value head for its group of query heads."""
+def _check_groups(op: str, query: Tensor, x: Tensor) -> None:
     if min(query.ndim, x.ndim) < 3 or not x._shape[-3] or query._shape[-3] % x._shape[-3]:
         raise RuntimeError(f"{op}: with enable_gqa, the heads of {x._shape} must divide those of {query._shape}")
+
+
+def _shared_heads(query: Tensor, x: Tensor) -> Tensor:
+    """Repeat each key or value head for its group of query heads."""
     *batch, heads, length, width = x._shape
     return x.unsqueeze(-3).expand(*batch, heads, query._shape[-3] // heads, length, width).flatten(-4, -3)
 
 
+def _heads_as_queries(x: Tensor, groups: int) -> Tensor:
+    """With one query, the heads that share keys can be the queries of one head. A mask may have no heads to split."""
+    return x.squeeze(-2).unflatten(-2, (groups, -1)) if x.ndim > 2 and x._shape[-3] > 1 else x
+
+
+@planned
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,
@@ -138,17 +148,25 @@ def scaled_dot_product_attention(
         raise RuntimeError(f"{op}: needs shapes (..., L, E), (..., S, E) and (..., S, Ev), got {q}, {k} and {v}")
     if not 0 <= dropout_p <= 1:
         raise RuntimeError(f"{op}: the dropout probability must be between 0 and 1, got {dropout_p}")
+    if dropout_p:  # which generator it draws from is a setting
+        not_planned()
+    batches, wide = [q[:-2], k[:-2], v[:-2]], _dtypes.promote_types(dtype, _dtypes.float32)
     if enable_gqa:
-        key, value = _shared_heads(op, query, key), _shared_heads(op, query, value)
-    batch, wide = (
-        _shapes.broadcast(op, q[:-2], key._shape[:-2], value._shape[:-2]),
-        _dtypes.promote_types(dtype, _dtypes.float32),
-    )
+        for x in (key, value):
+            _check_groups(op, query, x)
+        batches = [(*each[:-1], q[-3]) for each in batches]
+    batch = _shapes.broadcast(op, *batches)
     if mask is not None:
         if mask._dtype not in (_dtypes.bool_, _dtypes.float32, dtype):
             raise RuntimeError(f"{op}: attn_mask must be bool, float32 or {dtype}, got {mask._dtype}")
         _shapes.check_broadcasts_to(op, "attn_mask", mask._shape, (*batch, q[-2], k[-2]))
         mask = additive(~mask, wide) if mask._dtype is _dtypes.bool_ else mask.to(wide)
+    if enable_gqa and q[-2] == 1 and k[-3] == v[-3] < q[-3] and not is_causal:  # a step of generation copies no keys
+        query, mask = _heads_as_queries(query, k[-3]), None if mask is None else _heads_as_queries(mask, k[-3])
+        result = scaled_dot_product_attention(query, key, value, mask, dropout_p, scale=scale)
+        return result.flatten(-3, -2).unsqueeze(-2)
+    if enable_gqa:
+        key, value = _shared_heads(query, key), _shared_heads(query, value)
     inputs = [x if x._shape[:-2] == batch else x.expand(*batch, -1, -1) for x in (query, key, value)]
     how = Scoring(1 / math.sqrt(q[-1] or 1) if scale is None else float(scale), bool(is_causal))
     p = float(dropout_p) if dropout_p < 1 else 0.0

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from .. import _dtypes
-from .._core.interception import CALL_HOOKS, CallHook
+from .._core.interception import CALL_HOOKS, CallHook, add_hook
 from .._core.nested import mapped
 from .._core.tensor import Tensor
 from .._dtypes import DType
@@ -79,7 +79,7 @@ def is_on() -> bool:
 def choose(settings: Settings) -> None:
     was_on, _LOCAL.settings = is_on(), settings
     if settings.enabled and not was_on:  # the hook is listed once for each thread that needs it
-        CALL_HOOKS.insert(0, _AUTOCAST)
+        add_hook(_AUTOCAST)
     elif was_on and not settings.enabled:
         CALL_HOOKS.remove(_AUTOCAST)
 
@@ -111,6 +111,8 @@ def _is_eligible(x: Any, device_type: str) -> bool:
 
 
 class _Autocast(CallHook):
+    rank = 1
+
     def applies(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         enabled = _LOCAL.settings.enabled
         return any((device, name) in _POLICIES for device in enabled) if name in _STEPWISE else bool(enabled)

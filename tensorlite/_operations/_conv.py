@@ -162,6 +162,20 @@ def batched(rank: int, compute: Callable[..., Any], *tensors: Tensor) -> Any:
     return results[0] if isinstance(results, Tensor) else tuple(x[0] for x in results)
 
 
+def _without_idle_taps(weight: Tensor, window: Window, image: Shape) -> tuple[Tensor, Window]:
+    """Drop the outer taps that meet only padding. A wide dilation would pad an image to many times its size."""
+    sizes, befores, afters = [], [], []
+    for dim, (length, size, gap, before, after) in enumerate(zip(image, window.size, *window[2:]), 2):
+        spare = before + length + after - (size - 1) * gap - 1  # how far each tap moves
+        first = min(max((before - spare + gap - 1) // gap, 0), before // gap, size - 1)
+        dropped = min(max((after - spare + gap - 1) // gap, 0), after // gap, size - 1 - first)
+        weight = weight.narrow(dim, first, size - first - dropped).contiguous() if first or dropped else weight
+        sizes.append(size - first - dropped)
+        befores.append(before - first * gap)
+        afters.append(after - dropped * gap)
+    return weight, window._replace(size=tuple(sizes), before=tuple(befores), after=tuple(afters))
+
+
 def _check_grad(op: str, grad: Tensor, input: Shape, filters: int, window: Window) -> None:
     rank = len(window.size)
     wanted = (*input[: -rank - 1], filters, *window.output(input[-rank:]))
@@ -240,6 +254,8 @@ def _define(rank: int) -> tuple[Callable[..., Tensor], ...]:
     ) -> Tensor:
         window = _window(op, rank, input._shape, weight._shape, stride, padding, dilation, groups)
         _check_bias(op, bias, weight._shape[0])
+        if max(window.dilation) > 1:
+            weight, window = _without_idle_taps(weight, window, input._shape[-rank:])
         return batched(rank, lambda x: _conv(x, weight, bias, window=window, groups=groups), input)
 
     def input_grad(

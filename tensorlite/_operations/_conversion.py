@@ -180,15 +180,6 @@ def type_as(input: Tensor, other: Tensor) -> Tensor:
     return to(input, device=other.device, dtype=other._dtype)
 
 
-@method()
-def as_subclass(input: Tensor, cls: Any) -> Tensor:
-    """Return a view whose class is ``cls``, a subclass of ``Tensor``."""
-    view = input.view(input._shape)
-    result = view._alias(cls)
-    result._node, result._view, result._notes = view._node, view._view, view._notes
-    return result
-
-
 def _shorthand(name: str, dtype: DType) -> None:
     @planned
     def convert(input: Tensor, *, memory_format: _device.memory_format | None = None) -> Tensor:
@@ -252,7 +243,7 @@ def item(input: Tensor) -> Any:
     if input._description.numel != 1:
         raise RuntimeError(f"item: a tensor with {input.numel()} elements cannot be converted to a number")
     value = input._to_host().item()
-    return float(value) if input._dtype is _dtypes.bfloat16 else value
+    return float(value) if input._dtype.is_floating_point else value
 
 
 def _as_python(kind: Callable[[Any], Any], name: str) -> None:
@@ -291,14 +282,14 @@ def deep_copy(input: Tensor, memo: dict[int, Any], values: Callable[[Tensor], Te
     if not input.is_leaf:
         raise RuntimeError("deepcopy: only leaf tensors can be copied. Use detach() or clone().")
     with no_grad():
-        result = memo[id(input)] = values(input)._alias(type(input)).requires_grad_(input.requires_grad)
+        result = memo[id(input)] = values(input)._leaf(type(input), input.requires_grad)
     vars(result).update(copy.deepcopy(user_attributes(input), memo))
     return result
 
 
 @special
 def __copy__(input: Tensor) -> Tensor:
-    result = input._alias(type(input)).requires_grad_(input.requires_grad)
+    result = input._leaf(type(input), input.requires_grad)
     vars(result).update(user_attributes(input))
     return result
 
@@ -316,7 +307,7 @@ def __reduce__(input: Tensor) -> tuple[Any, ...]:
 
 def _unpickle_tensor(cls: type[Tensor], array: Any, device: str, requires_grad: bool) -> Tensor:
     """Pickles name this function, so its path and its arguments must never change."""
-    return to(from_numpy(array), device)._alias(cls).requires_grad_(requires_grad)
+    return to(from_numpy(array), device)._leaf(cls, requires_grad)
 
 
 def _unpickle_meta_tensor(
@@ -324,7 +315,7 @@ def _unpickle_meta_tensor(
 ) -> Tensor:
     """Pickles name this function too."""
     made = empty(0, dtype=dtype, device="meta").new_empty_strided(shape, strides)
-    return made._alias(cls).requires_grad_(requires_grad)
+    return made._leaf(cls, requires_grad)
 
 
 _unpickle_tensor.__module__ = _unpickle_meta_tensor.__module__ = "tensorlite"

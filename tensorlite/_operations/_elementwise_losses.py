@@ -6,7 +6,12 @@ from .._dispatch import Pointwise
 from ..backends._kernels import losses
 
 HUBER = Pointwise(losses.huber_loss, kinds="f")
-HUBER.gradients(lambda grad, error, delta: grad * error.clamp(-delta, delta))
+_huber_grad = Pointwise(losses.huber_loss_grad, "huber_loss_backward", kinds="f")
+HUBER.gradients(lambda grad, error, delta: _huber_grad(grad, error, delta=delta))
+_huber_grad.gradients(
+    lambda outer, error, delta: _huber_grad(outer, error, delta=delta),
+    lambda outer, grad, error, delta: (outer * grad).where(error.abs() <= delta, 0),
+)
 
 BINARY_CROSS_ENTROPY = Pointwise(losses.binary_cross_entropy, kinds="f")
 BINARY_CROSS_ENTROPY.gradients(

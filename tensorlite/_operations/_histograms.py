@@ -16,6 +16,16 @@ from ._indexing import bounds
 from ._return_types import result_type
 from ._searching import bucketize
 
+_SHARES, _LEAST_SHARED = 16, 1 << 16
+
+
+def _counted_in_shares(values: Tensor, size: int) -> Tensor:
+    """Each share of the values has counts of its own, so that threads can take them apart."""
+    whole, one = len(values) - len(values) % _SHARES, values.new_ones(())
+    shares = values[:whole].reshape(_SHARES, -1)
+    counts = values.new_zeros(_SHARES, size).scatter_add_(1, shares, one.expand(shares._shape)).sum(0)
+    return counts.index_put_((values[whole:],), one, True)
+
 
 @export(out=False)
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
@@ -26,11 +36,14 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
         raise RuntimeError(f"bincount: needs a vector and a minlength that are not negative, got {input._describe()}")
     if weights is not None and weights._shape != input._shape:
         raise RuntimeError(f"bincount: the weights must have shape {input._shape}, got {weights._shape}")
+    size = max(high + 1, minlength)
+    if weights is None and len(input) >= max(_LEAST_SHARED, 4 * _SHARES * size):
+        return _counted_in_shares(input.long(), size)
     if weights is None or not len(input):
         weights = input.new_ones((), dtype=_dtypes.int64).expand(input._shape)
     elif weights._dtype is not _dtypes.float32:
         weights = weights.double()
-    return weights.new_zeros(max(high + 1, minlength)).index_add_(0, input.long(), weights)
+    return weights.new_zeros(size).index_add_(0, input.long(), weights)
 
 
 def _outer_edges(op: str, values: Tensor, given: Sequence[float] | None, margin: float) -> tuple[float, float]:

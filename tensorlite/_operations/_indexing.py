@@ -9,16 +9,17 @@ from typing import Any, NamedTuple
 from .. import _dtypes, _shapes
 from .._core import writes
 from .._core.description import Description
+from .._core.interception import CALL_HOOKS, hook_for
 from .._core.modes import LOCAL
+from .._core.overriding import INERT, PLAIN_TENSORS, mark_overridable, offer, takes_over
 from .._core.registry import Effect
 from .._core.tensor import Tensor, wrap
 from .._device import NoValuesError
 from .._dispatch import DEPENDS_ON_VALUES, Primitive, as_number, families
-from .._dispatch.publishing import export, function, method, special
+from .._dispatch.publishing import attach, export, function, method, special
 from .._dispatch.shortcuts import planned, with_shortcuts
 from .._shapes import Shape
 from ..backends import _host, _kernels, _small
-from ..backends._backend import Array, Backend
 from ..backends._selection import for_data
 from ._checks import check_mask, is_readable
 from ._creation import arange, tensor
@@ -87,9 +88,7 @@ def _bounded(op: str, index: Tensor, dim: int, size: int, error: type, wraps: bo
     return within(index, -size if wraps else 0, size, _out_of_bounds(op, dim, size, error))[0]
 
 
-@Primitive.define(results=DEPENDS_ON_VALUES, kinds="b", widens="")
-def _nonzero(backend: Backend, x: Array) -> Array:
-    return backend.xp.astype(backend.xp.stack(backend.xp.nonzero(x)), backend.xp.int64, copy=False)
+_nonzero = Primitive(_kernels.nonzero, results=DEPENDS_ON_VALUES, kinds="b", widens="")
 
 
 @export()
@@ -247,15 +246,30 @@ def _basic_index(shape: Shape, index: Any) -> tuple[Any, ...] | None:
     return tuple(basic)
 
 
-@special
 def __getitem__(input: Tensor, index: Any) -> Tensor:
+    """The usual indices come first. They hold nothing that overrides, so they need not be searched."""
+    is_plain = not CALL_HOOKS and type(input) in PLAIN_TENSORS
+    if is_plain and (result := _by_usual_index(input, index)) is not None:
+        return result
+    if (type(input) not in INERT and takes_over(input)) or (type(index) not in INERT and takes_over(index)):
+        return offer("__getitem__", __getitem__, (input, index), {})
+    if CALL_HOOKS and (hook := hook_for("__getitem__", (input, index), {})):
+        return hook.call("__getitem__", __getitem__, (input, index), {})
+    result = None if is_plain else _by_usual_index(input, index)
+    return _indexed(input, index) if result is None else result
+
+
+def _by_usual_index(input: Tensor, index: Any) -> Tensor | None:
     if type(index) is Tensor:
         return _index_by_items(input, index)
     if (basic := _basic_index(input._shape, index)) is not None:
         return SLICE(input, index=basic)
     if type(index) is tuple and all(map(_is_simple_item, index)):
         return _index_by_items(input, *[":" if type(item) is slice else item for item in index])
-    return _indexed(input, index)
+    return None
+
+
+attach("__getitem__", mark_overridable(__getitem__))
 
 
 def _is_simple_item(item: Any) -> bool:
@@ -270,10 +284,19 @@ def _index_by_items(input: Tensor, *items: Any) -> Tensor:
     return _indexed(input, tuple([_EVERYTHING if type(item) is str else item for item in items]))
 
 
+_LEAST_COUNTED = 1 << 14  # On fewer elements, a further pass takes less time than further indices take to make.
+
+
 def _indexed(input: Tensor, index: Any) -> Tensor:
     view, tensors, shape, place = _pick(input, index)
     if not tensors:
         return view
+    if place and view._description.numel >= _LEAST_COUNTED and view._description.format is None:
+        # Indexing the leading dimensions too puts each element in its place at once, with nothing to transpose.
+        view, ndim = view.movedim(range(len(tensors)), range(place, place + len(tensors))), place + len(shape)
+        sizes = enumerate(view._shape[:place], 1)
+        leading = [arange(size, device=view.device).view(size, *[1] * (ndim - at)) for at, size in sizes]
+        return GATHER(view, index=(*leading, *tensors))
     result = GATHER(view, index=tensors)
     return result.movedim(range(len(shape)), range(place, place + len(shape))).contiguous() if place else result
 
@@ -283,15 +306,21 @@ def __setitem__(input: Tensor, index: Any, value: Any) -> None:
     assign("index assignment", input, index, value, False)
 
 
-def _fills_unread_mask(input: Tensor, index: Any, value: Any) -> bool:
-    """Whether this is ``input[mask] = number`` where the places that the mask picks cannot be listed."""
-    is_mask = isinstance(index, Tensor) and index._dtype is _dtypes.bool_ and index._shape == input._shape[: index.ndim]
-    is_number = not value._shape if isinstance(value, Tensor) else as_number(value) is not None
-    return is_mask and is_number and index.device is input.device and not is_readable(index)
+_LEAST_UNLISTED = 1 << 14  # The places of a larger mask are slower to list than to fill, at 8 bytes a dimension.
+
+
+def _fills_through_mask(input: Tensor, index: Tensor, value: Any) -> bool:
+    """Whether this is ``input[mask] = number``, where the places that the mask picks are better not listed."""
+    is_mask = index._dtype is _dtypes.bool_ and index._shape == input._shape[: index.ndim]
+    is_number = is_mask and (not value._shape if isinstance(value, Tensor) else as_number(value) is not None)
+    if not is_number or index.device is not input.device:
+        return False
+    is_large = index._description.numel >= _LEAST_UNLISTED and not input._description.repeats_elements
+    return is_large or (bool(LOCAL.state.modes) and not is_readable(index))
 
 
 def assign(op: str, input: Tensor, index: Any, value: Any, accumulate: bool) -> Tensor:
-    if LOCAL.state.modes and not accumulate and _fills_unread_mask(input, index, value):
+    if isinstance(index, Tensor) and not accumulate and _fills_through_mask(input, index, value):
         filler = value.to(input._dtype) if isinstance(value, Tensor) else input.new_full((), value)
         return input.masked_fill_(index[(..., *[None] * (input.ndim - index.ndim))], filler)
     try:
@@ -461,4 +490,6 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
             f"one_hot: needs at least one class, got num_classes={num_classes} and shape {tensor._shape}"
         )
     tensor = _bounded("one_hot", tensor, tensor.ndim, count, RuntimeError)
+    if tensor.numel() * count >= _LEAST_COUNTED:
+        return tensor.new_zeros((*tensor._shape, count)).scatter_(-1, tensor.unsqueeze(-1), 1)
     return (tensor.unsqueeze(-1) == arange(count, device=tensor.device)).to(_dtypes.int64)

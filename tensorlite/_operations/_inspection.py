@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from .. import _device, _shapes
+from .. import _device, _dtypes, _shapes
 from .._core.modes import INFERENCE_COUNTER
 from .._core.tensor import Tensor
-from .._dispatch.publishing import attribute, export, function, method, special
+from .._dispatch.publishing import attribute, export, function, method, named, special
 from ._conversion import format_order
+from ._creation import tensor
 
 
 @function(out=False)
@@ -118,6 +119,24 @@ def is_sparse(input: Tensor) -> bool:
 def is_sparse_csr(input: Tensor) -> bool:
     """Whether the layout is CSR."""
     return input.layout is _device.layout.sparse_csr
+
+
+def _never(name: str, what: str) -> None:
+    def is_such(input: Tensor) -> bool:
+        return False
+
+    attribute(named(name, f"False, since there are no {what} tensors.", is_such))
+
+
+_never("is_quantized", "quantized")
+_never("is_nested", "nested")
+_never("is_mkldnn", "MKL-DNN")
+
+
+@function(out=False)
+def _shape_as_tensor(input: Tensor) -> Tensor:
+    """Return the shape as an int64 tensor on the CPU."""
+    return tensor(input._shape, dtype=_dtypes.int64, device="cpu")
 
 
 @attribute

@@ -14,7 +14,7 @@ from .._core.interception import needs_plain_ops
 from .._core.modes import LOCAL
 from .._core.tensor import Tensor
 from .._dispatch import DEPENDS_ON_VALUES, Primitive, Result, families
-from .._dispatch.publishing import export, function, method, special
+from .._dispatch.publishing import export, function, internal, method
 from .._dispatch.shortcuts import planned
 from .._shapes import Ints, Shape
 from ..backends import _kernels
@@ -185,11 +185,11 @@ def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     return _parts(input, _shapes.wrap_dim("unbind", dim, input.ndim), range(input.size(dim)))
 
 
-@special
+@internal
 def __iter__(input: Tensor) -> Iterator[Tensor]:
     if not input._shape:
         raise TypeError("iteration over a 0-d tensor")
-    return iter(unbind(input))
+    return iter(Tensor.unbind(input, 0))
 
 
 @method()

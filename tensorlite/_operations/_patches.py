@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 
 from .. import _shapes
-from .._dispatch import Primitive
+from .._dispatch import Pointwise, Primitive
 from .._dispatch.families import as_more_samples, linear
-from ..backends._kernels import patches
+from ..backends._kernels import elementwise, patches
 from ..backends._kernels.resampling import resample
 
 RESAMPLE = Primitive(
@@ -24,6 +24,8 @@ RESAMPLE = Primitive(
 RESAMPLE.gradients(
     lambda grad, dim, resize: RESAMPLE(grad, dim=dim, resize=resize._replace(transposed=not resize.transposed))
 )
+
+NEAREST_BYTE = Pointwise(elementwise.nearest_byte, kinds="f")
 
 UNFOLD = Primitive(
     patches.unfold,

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import bisect
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,10 +15,12 @@ from .._dispatch.publishing import checked, named
 from .._dispatch.shortcuts import not_planned, planned
 from .._shapes import Ints, Shape
 from ..backends import _kernels
-from ..backends._kernels import Spans
+from ..backends._kernels.spans import Slide, Spans, adaptive_spans, as_vector, common_value, sliding_spans, transposed
 from ._common import in_float32
 from ._conv import batched, check_rank, per_dimension
+from ._padding import pad
 
+_LEAST_VIEWED, _FEWEST_CHANNELS = 1 << 14, 8
 _LONGEST_REPLAYED = 256  # A replay keeps its spans, which are as long as the signal.
 
 
@@ -55,30 +55,8 @@ _max_pool.gradients(lambda grad, indices, x_shape: _max_pool_grad(grad, indices=
 _max_pool_grad.gradients(lambda outer, indices: outer.flatten(2).gather(2, indices.flatten(2)).view(indices._shape))
 
 
-@functools.lru_cache(64)
-def _transposed(spans: Spans, size: int) -> Spans:
-    """For each input, the outputs that pool it. They are a span too, since windows only move forwards."""
-    return Spans(
-        tuple(bisect.bisect_right(spans.stops, place) for place in range(size)),
-        tuple(bisect.bisect_right(spans.starts, place) for place in range(size)),
-    )
-
-
 _sum_pool = _over_spans(_kernels.sum_pool, results=_pooled_shape, tangent=families.linear)
-_sum_pool.gradients(lambda grad, spans, x_shape: _sum_pool(grad, spans=tuple(map(_transposed, spans, x_shape[2:]))))
-
-
-@functools.lru_cache(64)
-def _fixed_spans(
-    size: int, taps: int, stride: int, padding: int, dilation: int, ceil_mode: bool
-) -> tuple[Spans, Shape]:
-    """The spans of sliding windows, and the length of each with its padding."""
-    reach = (taps - 1) * dilation + 1
-    count = (size + 2 * padding - reach + (stride - 1 if ceil_mode else 0)) // stride + 1
-    firsts = range(-padding, min(count * stride - padding, size), stride)  # no window starts in the far padding
-    starts = tuple(first if first >= 0 else first % dilation for first in firsts)
-    spans = Spans(starts, tuple(min(first + reach, size) for first in firsts), dilation)
-    return spans, tuple(min(reach, size + padding - first) for first in firsts)
+_sum_pool.gradients(lambda grad, spans, x_shape: _sum_pool(grad, spans=tuple(map(transposed, spans, x_shape[2:]))))
 
 
 def _check_input(op: str, rank: int, input: Tensor) -> None:
@@ -89,9 +67,9 @@ def _check_input(op: str, rank: int, input: Tensor) -> None:
         raise RuntimeError(f"{op}: only the batch may be empty, got shape {input._shape}")
 
 
-def _sliding(
+def _slides(
     op: str, rank: int, input: Tensor, size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
-) -> Any:
+) -> list[Slide]:
     _check_input(op, rank, input)
     sizes = per_dimension(op, "kernel_size", size, rank, 1)
     strides = sizes if stride is None or stride in ((), []) else per_dimension(op, "stride", stride, rank, 1)
@@ -101,13 +79,36 @@ def _sliding(
     )
     if any(2 * each > taps for each, taps in zip(paddings, sizes)):
         raise RuntimeError(f"{op}: padding {paddings} must be at most half of the kernel size {sizes}")
-    image = input._shape[-rank:]
-    spans, lengths = zip(
-        *(_fixed_spans(*each, bool(ceil_mode)) for each in zip(image, sizes, strides, paddings, dilations))
-    )
+    return [Slide(*each, bool(ceil_mode)) for each in zip(sizes, strides, paddings, dilations)]
+
+
+def _sliding(op: str, input: Tensor, slides: list[Slide]) -> Any:
+    image = input._shape[-len(slides) :]
+    spans, lengths = zip(*map(sliding_spans, slides, image))
     if not all(lengths):
+        sizes = tuple([each.taps for each in slides])
         raise RuntimeError(f"{op}: the output would be empty: kernel size {sizes} does not fit in the image {image}")
     return spans, lengths
+
+
+def _suits_views(input: Tensor, slides: list[Slide]) -> bool:
+    """The kernels have vectors across the channels, and a table of the windows. With few channels, both are slow."""
+    x, rank = input._description, len(slides)
+    is_large = x.numel >= _LEAST_VIEWED and x.shape[-rank - 1] < _FEWEST_CHANNELS and x.shape[-1] > _LONGEST_REPLAYED
+    is_plain = x.is_row_major and x.format is None and x.dtype in (_dtypes.float32, _dtypes.float64)
+    if not (is_large and is_plain and input.is_cpu) or is_transformed():
+        return False
+    fits = (each.taps <= size and each.dilation == 1 for each, size in zip(slides, x.shape[-rank:]))
+    return all(fits) and not slides[0].ceil_mode
+
+
+def _through_views(input: Tensor, slides: list[Slide], reduce: Callable[..., Tensor], filler: float) -> Tensor:
+    """Pool one dimension at a time, by reducing a view of its windows."""
+    if any(each.padding for each in slides):
+        input = pad(input, [each.padding for each in slides[::-1] for _ in range(2)], value=filler)
+    for dim, each in enumerate(slides, -len(slides)):
+        input = reduce(input.unfold(dim, each.taps, each.stride), -1)
+    return input.contiguous()
 
 
 def _adaptive(op: str, rank: int, input: Tensor, output_size: Any) -> tuple[Spans, ...]:
@@ -115,29 +116,27 @@ def _adaptive(op: str, rank: int, input: Tensor, output_size: Any) -> tuple[Span
     image = input._shape[-rank:]
     if isinstance(output_size, tuple | list) and len(output_size) == rank:
         output_size = [size if count is None else count for size, count in zip(image, output_size)]
-    return tuple(
-        Spans(tuple(i * size // count for i in range(count)), tuple(-(-(i + 1) * size // count) for i in range(count)))
-        for size, count in zip(image, per_dimension(op, "output_size", output_size, rank, 0))
-    )
+    return tuple(map(adaptive_spans, per_dimension(op, "output_size", output_size, rank, 0), image))
 
 
-def _lengths(spans: Sequence[Spans]) -> list[Shape]:
-    return [tuple(stop - start for start, stop in zip(each.starts, each.stops)) for each in spans]
+def _lengths(spans: Sequence[Spans]) -> list[Sequence[int]]:
+    return [each.lengths() for each in spans]
 
 
-def _for_each_window(input: Tensor, values: Sequence[Shape]) -> Any:
+def _for_each_window(input: Tensor, values: Sequence[Sequence[int]]) -> Any:
     """The product of one value from each dimension: a number if it is the same for all windows."""
     return math.prod(
-        input.new_tensor(each).view((-1,) + (1,) * (len(values) - dim - 1))
-        if len(set(each)) > 1
-        else min(each, default=1)
+        input.new_tensor(as_vector(each)).view((-1,) + (1,) * (len(values) - dim - 1))
+        if (common := common_value(each)) is None
+        else common
         for dim, each in enumerate(values)
     )
 
 
 def _maximum(input: Tensor, spans: tuple[Spans, ...], return_indices: bool) -> Any:
     # A dilated window can miss a small image altogether. It pools any element, and is masked afterwards.
-    hits = [tuple(int(length > 0) for length in each) for each in _lengths(spans)]
+    is_dilated = any(each.step > 1 for each in spans)
+    hits = [tuple(int(length > 0) for length in each) for each in _lengths(spans)] if is_dilated else []
     if missed := any(0 in each for each in hits):
         spans = tuple(
             Spans(tuple(map(math.prod, zip(each.starts, hit))), tuple(max(stop, 1) for stop in each.stops), each.step)
@@ -154,7 +153,7 @@ def _maximum(input: Tensor, spans: tuple[Spans, ...], return_indices: bool) -> A
 
 
 @in_float32
-def _average(input: Tensor, spans: tuple[Spans, ...], counts: Sequence[Shape]) -> Tensor:
+def _average(input: Tensor, spans: tuple[Spans, ...], counts: Sequence[Sequence[int]]) -> Tensor:
     totals = batched(len(spans), lambda x: _sum_pool(x, spans=spans), input)
     totals = totals.contiguous() if len(spans) == 3 else totals  # PyTorch's are never channels-last
     return totals.div(
@@ -173,8 +172,10 @@ def _define(rank: int) -> list[Callable[..., Any]]:
         return_indices: bool = False,
     ) -> Any:
         """Return the maximum of each window. The first of equal maxima gets the index and the gradient."""
-        spans, _ = _sliding(f"max_pool{rank}d", rank, input, kernel_size, stride, padding, dilation, ceil_mode)
-        return _maximum(input, spans, return_indices)
+        slides = _slides(op := f"max_pool{rank}d", rank, input, kernel_size, stride, padding, dilation, ceil_mode)
+        if not (return_indices or input.requires_grad) and _suits_views(input, slides):
+            return _through_views(input, slides, Tensor.amax, -math.inf)
+        return _maximum(input, _sliding(op, input, slides)[0], return_indices)
 
     def avg_pool(
         input: Tensor,
@@ -186,9 +187,13 @@ def _define(rank: int) -> list[Callable[..., Any]]:
         divisor_override: int | None = None,
     ) -> Tensor:
         """Return the mean of each window."""
-        spans, padded = _sliding(f"avg_pool{rank}d", rank, input, kernel_size, stride, padding, 1, ceil_mode)
+        slides = _slides(op := f"avg_pool{rank}d", rank, input, kernel_size, stride, padding, 1, ceil_mode)
         if divisor_override == 0:
-            raise RuntimeError(f"avg_pool{rank}d: divisor_override must not be zero")
+            raise RuntimeError(f"{op}: divisor_override must not be zero")
+        if (count_include_pad or not any(each.padding for each in slides)) and _suits_views(input, slides):
+            count = divisor_override or math.prod([each.taps for each in slides])
+            return _through_views(input, slides, Tensor.sum, 0) / count
+        spans, padded = _sliding(op, input, slides)
         counts = padded if count_include_pad else _lengths(spans)
         return _average(input, spans, [(divisor_override,)] if divisor_override else counts)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from .. import _device, _dtypes
@@ -15,8 +15,7 @@ _PROFILES: dict[str, dict[str, Any]] = {
     "short": {"precision": 2, "threshold": 1000, "edgeitems": 2, "linewidth": 80},
     "full": {"precision": 4, "threshold": math.inf, "edgeitems": 3, "linewidth": 80},
 }
-_options: dict[str, Any] = _PROFILES["default"] | {"sci_mode": None}
-_INDENT = len("tensor(")
+OPTIONS: dict[str, Any] = _PROFILES["default"] | {"sci_mode": None}
 
 
 @function(out=False)
@@ -32,13 +31,13 @@ def set_printoptions(
     if profile is not None and profile not in _PROFILES:
         raise ValueError(f"set_printoptions: profile must be one of {', '.join(_PROFILES)}, got {profile!r}")
     given = {"precision": precision, "threshold": threshold, "edgeitems": edgeitems, "linewidth": linewidth}
-    _options.update(_PROFILES.get(profile or "", {}), sci_mode=sci_mode)
-    _options.update({name: value for name, value in given.items() if value is not None})
+    OPTIONS.update(_PROFILES.get(profile or "", {}), sci_mode=sci_mode)
+    OPTIONS.update({name: value for name, value in given.items() if value is not None})
 
 
 def _edges(x: Tensor) -> Any:
     """Nested lists of the values at the ends of each dimension, with ``...`` for those between."""
-    edge = _options["edgeitems"]
+    edge = OPTIONS["edgeitems"]
     if not x._shape:
         return x.item()
     places = range(len(x)) if len(x) <= 2 * edge else [*range(edge), None, *range(-edge, 0)]
@@ -58,10 +57,10 @@ def _real_style(numbers: list[float]) -> tuple[Callable[[float], str], int]:
     ordinary = [value for value in numbers if value and math.isfinite(value)]
     sizes = [abs(value) for value in ordinary] or [1.0]
     whole = all(size == int(size) for size in sizes)
-    scientific = _options["sci_mode"]
+    scientific = OPTIONS["sci_mode"]
     if scientific is None:
         scientific = max(sizes) > min(1000 * min(sizes), 1e8) or min(sizes) < 1e-4
-    spec = f".{_options['precision']}e" if scientific else "#.0f" if whole else f".{_options['precision']}f"
+    spec = f".{OPTIONS['precision']}e" if scientific else "#.0f" if whole else f".{OPTIONS['precision']}f"
     return (lambda value: format(value, spec)), max((len(format(value, spec)) for value in ordinary), default=1)
 
 
@@ -86,7 +85,7 @@ def _laid_out(values: Any, ndim: int, indent: int, show: Callable[[Any], str], w
         return show(values)
     if ndim == 1:
         cells = [" ..." if value is ... else show(value) for value in values]
-        per_line = max((_options["linewidth"] - indent) // (width + 2), 1)
+        per_line = max((OPTIONS["linewidth"] - indent) // (width + 2), 1)
         parts = [", ".join(cells[start : start + per_line]) for start in range(0, len(cells), per_line)]
     else:
         parts = ["..." if each is ... else _laid_out(each, ndim - 1, indent + 1, show, width) for each in values]
@@ -113,23 +112,30 @@ def notes(x: Tensor) -> Iterator[str]:
         yield "requires_grad=True"
 
 
-def bare_values(input: Tensor) -> str:
+def bare_values(input: Tensor, opening: str = "tensor(") -> str:
     """The text up to the notes."""
     if not input._backend._has_values:
-        return "tensor(..."
+        return opening + "..."
     if not input.numel():
-        return "tensor([]"
-    values = _edges(input.detach()) if input.numel() > _options["threshold"] else input.tolist()
-    return "tensor(" + _laid_out(values, input.ndim, _INDENT, *_style(list(_numbers(values)) or [0], input._dtype))
+        return opening + "[]"
+    values = _edges(input.detach()) if input.numel() > OPTIONS["threshold"] else input.tolist()
+    return opening + _laid_out(values, input.ndim, len(opening), *_style(list(_numbers(values)) or [0], input._dtype))
+
+
+def closed(text: str, remarks: Iterable[str], indent: int, on_a_new_line: bool = False) -> str:
+    """``text``, then the remarks, and the last bracket."""
+    for at, remark in enumerate(remarks):
+        fits = len(text) - text.rfind("\n") + len(remark) + 3 <= OPTIONS["linewidth"]
+        text += (", " if fits and (at or not on_a_new_line) else ",\n" + " " * indent) + remark
+    return text + ")"
 
 
 @special
 def __repr__(input: Tensor) -> str:
-    text = bare_values(input)
-    for note in notes(input):
-        fits = len(text) - text.rfind("\n") + len(note) + 3 <= _options["linewidth"]
-        text += (", " if fits else ",\n" + " " * _INDENT) + note
-    return text + ")"
+    is_ours = type(input).__module__.partition(".")[0] == "tensorlite"
+    opening = "tensor(" if is_ours else f"{type(input).__name__}("
+    text = closed(bare_values(input, opening), notes(input), len(opening))
+    return f"Parameter({text})" if not is_ours and hasattr(input, "_is_param") else text
 
 
 @special

@@ -176,7 +176,7 @@ def _added(op: str, input: Tensor, a: Tensor, b: Tensor, beta: Number, alpha: Nu
     dense = not (input._is_sparse or a._is_sparse or b._is_sparse)
     if op == "addmm" and alpha == beta == 1 and dense and (a._shape[1], *input._shape) == b._shape:
         return _linear(a, b.t(), input)
-    if input._dtype is _dtypes.float16 and (alpha, beta) != (1, 0):  # the product may not fit by itself
+    if input._dtype in _dtypes.HALF_PRECISION and (alpha, beta) != (1, 0):  # it is rounded once, at the end
         return _added(op, widened(input), widened(a), widened(b), beta, alpha).to(input._dtype)
     product = a * b if op == "addr" else _matmul(op, a, b)
     _shapes.check_broadcasts_to(op, "the input", input._shape, product._shape)

@@ -8,6 +8,7 @@ from .. import _dtypes, autograd
 from .._core.description import Description
 from .._core.interception import is_transformed, needs_plain_ops
 from .._core.modes import LOCAL, enable_grad
+from .._core.overriding import overridable
 from .._core.tensor import Tensor
 from .._dispatch import Primitive
 from ..backends._kernels.recurrent import GATES, Recurrence, State, recurrent, recurrent_grad
@@ -138,6 +139,7 @@ def _checked_bias(mode: str, name: str, bias: Optional, rows: int) -> Optional:
     return bias.reshape(-1).expand(rows)
 
 
+@overridable
 def run(how: Recurrence, *inputs: Any, w_hr: Optional = None) -> tuple[Any, ...]:
     """One direction of one layer, on the arguments of the ``recurrent`` kernel. Returns the output, ``h`` and ``c``."""
     x, h, c, w_ih, w_hh, b_ih, b_hh = inputs

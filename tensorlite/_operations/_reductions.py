@@ -12,7 +12,7 @@ from .._core.description import Description
 from .._core.interception import is_transformed
 from .._core.tensor import Tensor
 from .._device import CPU
-from .._dispatch import Primitive, check_kind, families
+from .._dispatch import Primitive, Result, check_kind, families
 from .._dispatch.publishing import export, method
 from .._dispatch.shortcuts import planned
 from .._dtypes import DType
@@ -65,6 +65,15 @@ def reduction(forward: Callable[..., Array], name: str, **traits: Any) -> Primit
 SUM = reduction(_kernels.sum, "sum", tangent=families.linear, widens="f")
 SUM.gradients(lambda grad, x_shape, dims: _with_dims(grad, x_shape, dims).expand(x_shape))
 
+_LEAST_UNCOPIED = 1 << 14  # Fewer bools or narrow integers are as quickly copied to int64, and summed as that.
+_integer_sum = Primitive(
+    _kernels.integer_sum,
+    results=lambda x, dims, keepdim: Result(_reduced_shape(x, dims, keepdim), _dtypes.int64),
+    batching=families.with_dims("dims"),
+    kinds="bui",
+    widens="",
+)
+
 
 @export()
 @planned
@@ -72,7 +81,11 @@ def sum(input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype:
     """Return the sum over ``dim``. It stays accurate in float32 however long it is."""
     if dtype is _dtypes.bool_:
         return sum(input.to(dtype), dim, keepdim).to(dtype)
-    return SUM(accumulated(input, dtype), dims=reduced_dims("sum", input, dim), keepdim=keepdim)
+    dims, x = reduced_dims("sum", input, dim), input._description
+    is_narrow = dtype is None and not x.dtype._differentiable and x.dtype is not _dtypes.int64
+    if is_narrow and x.numel >= _LEAST_UNCOPIED and x.format is None:
+        return _integer_sum(input, dims=dims, keepdim=keepdim)
+    return SUM(accumulated(input, dtype), dims=dims, keepdim=keepdim)
 
 
 @method()
@@ -88,16 +101,12 @@ def sum_to_size(input: Tensor, *size: Ints) -> Tensor:
     return sum(input, dims).reshape(shape)
 
 
-def _averaged(backend: Backend, x: Array, *, dims: Shape, keepdim: bool) -> Array:
-    return _kernels.sum(backend, x, dims=dims, keepdim=keepdim) / math.prod([x.shape[dim] for dim in dims])
-
-
 def _mean_grad(grad: Tensor, x_shape: Shape, dims: Shape) -> Tensor:
     count = math.prod([x_shape[dim] for dim in dims])
     return (_with_dims(grad, x_shape, dims) / builtins.max(count, 1)).expand(x_shape)
 
 
-_mean = reduction(_averaged, "mean", tangent=families.linear, kinds="fc")
+_mean = reduction(_kernels.mean, "mean", tangent=families.linear, kinds="fc")
 _mean.gradients(_mean_grad)
 
 
@@ -112,6 +121,25 @@ def mean(input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype
     return _mean(input, dims=reduced_dims("mean", input, dim), keepdim=keepdim)
 
 
+def _products_before(x: Tensor) -> Tensor:
+    return cat([x.new_ones((*x._shape[:-1], 1)), x[..., :-1]], -1).cumprod(-1)
+
+
+def _product_grad(grad: Tensor, x: Tensor, dims: Shape) -> Tensor:
+    """Each factor's gradient is the product of the others. Unlike ``result / x``, that is right at zeros."""
+    if not x.numel():
+        return grad.new_zeros(x._shape)
+    last = tuple(range(x.ndim - len(dims), x.ndim))
+    moved = x.movedim(dims, last)
+    rows = moved.reshape(-1, _count(x, dims))
+    others = _products_before(rows) * _products_before(rows.flip(-1)).flip(-1)
+    return _with_dims(grad, x._shape, dims) * others.view(moved._shape).movedim(last, dims).conj()
+
+
+_product = reduction(_kernels.product, "prod")
+_product.gradients(_product_grad)
+
+
 @export()
 @planned
 @in_float32
@@ -119,16 +147,7 @@ def prod(input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype:
     """Return the product over ``dim``."""
     if dtype in _dtypes.HALF_PRECISION:
         return prod(input.to(dtype), dim, keepdim)
-    dims, x = reduced_dims("prod", input, dim), accumulated(input, dtype)
-    x = x.movedim(dims[0], 0) if len(dims) == 1 else x.reshape(-1)
-    if len(x) > 256 and x._dtype is _dtypes.float32 and _dtypes.float64 in x._backend._native:
-        return prod(accumulated(input, dtype).double(), dim, keepdim).float()  # like factors would all round one way
-    # Multiplying halves together has the right derivatives of every order at zeros, which result / x has not.
-    x = x._copy_in_order(None) if len(x) else sum(x, 0, True, dtype=x._dtype) + 1
-    while (count := len(x)) > 1:
-        halves = x[: count // 2] * x[count // 2 : count // 2 * 2]
-        x = cat([halves, x[-1:]]) if count % 2 else halves
-    return (_with_dims(x, input._shape, dims) if keepdim else x[0]).contiguous()
+    return _product(accumulated(input, dtype), dims=reduced_dims("prod", input, dim), keepdim=keepdim)
 
 
 def _of_the_standard(function: str, name: str, **traits: Any) -> Primitive:
@@ -138,7 +157,14 @@ def _of_the_standard(function: str, name: str, **traits: Any) -> Primitive:
     return reduction(forward, name, **traits)
 
 
-_amax, _amin = _of_the_standard("max", "amax", kinds="buif"), _of_the_standard("min", "amin", kinds="buif")
+def _extremes(combine: str, name: str) -> Primitive:
+    def forward(backend: Backend, x: Array, *, dims: Shape, keepdim: bool) -> Array:
+        return _kernels.extreme(backend, x, dims=dims, keepdim=keepdim, combine=combine)
+
+    return reduction(forward, name, kinds="buif", kernel="extreme")
+
+
+_amax, _amin = _extremes("maximum", "amax"), _extremes("minimum", "amin")
 
 
 def shared_among_ties(grad: Tensor, x: Tensor, result: Tensor, dims: Shape) -> Tensor:
@@ -211,7 +237,7 @@ def all(input: Tensor, dim: Ints | None = None, keepdim: bool = False) -> Tensor
 @planned
 def count_nonzero(input: Tensor, dim: Ints | None = None) -> Tensor:
     """Return the number of elements over ``dim`` that are not zero."""
-    return sum(input != 0, dim)
+    return sum(input.to(_dtypes.bool_), dim)
 
 
 @export()
@@ -228,8 +254,17 @@ def logsumexp(input: Tensor, dim: Ints, keepdim: bool = False) -> Tensor:
     return total + peak.reshape(total._shape)
 
 
-def _squared_magnitude(x: Tensor) -> Tensor:
-    return x.real.square() + x.imag.square() if x._dtype.is_complex else x.square()
+_sum_of_squares = reduction(_kernels.sum_of_squares, "sum_of_squares", kinds="f")
+_sum_of_squares.gradients(lambda grad, x, dims: _with_dims(grad * 2, x._shape, dims) * x)
+
+
+def sum_of_squares(x: Tensor, dim: Ints | None = None, keepdim: bool = False) -> Tensor:
+    """Of the magnitudes, in one pass."""
+    if x._dtype.is_complex:
+        return sum(x.real.square() + x.imag.square(), dim, keepdim)
+    if x._is_sparse:
+        return sum(x.square(), dim, keepdim)
+    return _sum_of_squares(x, dims=reduced_dims("sum", x, dim), keepdim=keepdim)
 
 
 def _root(x: Tensor, degree: float) -> Tensor:
@@ -244,7 +279,7 @@ def _root(x: Tensor, degree: float) -> Tensor:
 def _squared_deviations(x: Tensor, dims: Shape, keepdim: bool) -> Tensor:
     centred = x - mean(x, dims, True)
     centred = centred - mean(centred, dims, True)  # what the rounded mean left over
-    return sum(_squared_magnitude(centred), dims, keepdim)
+    return sum_of_squares(centred, dims, keepdim)
 
 
 def _variance(op: str, input: Tensor, dim: Any, unbiased: bool | None, keepdim: bool, correction: Any) -> Tensor:
@@ -310,7 +345,7 @@ def norm(
         return norm(input.to(dtype), p, dim, keepdim)
     check_kind("norm", input._dtype, "fc")
     if p is None or p in ("fro", 2):
-        return _root(sum(_squared_magnitude(input), dim, keepdim), 2)
+        return _root(sum_of_squares(input, dim, keepdim), 2)
     if p == "nuc":
         from ._linalg.norms import matrix_norm  # which is built on this module
 

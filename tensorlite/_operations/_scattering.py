@@ -12,7 +12,7 @@ from .._core import writes
 from .._core.tensor import Tensor
 from .._dispatch import Operand, Primitive, check_kind, families
 from .._dispatch.publishing import export, method, named
-from .._dispatch.shortcuts import planned
+from .._dispatch.shortcuts import not_planned, planned
 from .._dtypes import Number
 from ..backends._backend import Array, Backend
 from ..backends._kernels import indexing, memory
@@ -24,6 +24,7 @@ from ._indexing import GATHER, checked_slices, flat_index, full_index
 from ._joining import cat
 
 Index = tuple[Tensor, ...]
+_LEAST_UNCOPIED = 1 << 14
 
 
 class _Write(NamedTuple):
@@ -132,9 +133,31 @@ def _product_grads(grad: Tensor, x: Tensor, values: Tensor, index: Index) -> tup
 _fold.gradient(_fold_grads)
 
 
+def _can_fold_in_place(write: _Write) -> bool:
+    """A gradient needs the old values, half precision a wider copy, and a second write must not read the first."""
+    target, index, values = write
+    if target._description.numel < _LEAST_UNCOPIED:
+        return False
+    not_planned()  # or the replay would be of the way that copies, since listening is a mode
+    is_plain = target._dtype not in _dtypes.HALF_PRECISION + _dtypes.FLOAT8 and target._backend._has_values
+    is_apart = target._storage is None or all(x._storage is not target._storage for x in (values, *index))
+    return is_plain and is_apart and values.device is target.device and writes.is_unobserved(target, values, *index)
+
+
+def _fold_in_place(op: str, write: _Write, combine: writes.Folding, start: Number | None) -> None:
+    target, index, values = write
+    if start is not None:
+        if target._storage is not None and target._storage.exported:  # NumPy may have given them its memory too
+            values, index = values.clone(), tuple([part.clone() for part in index])
+        writes.write(op, target, target.new_full((), start), index)
+    writes.write(op, target, values, index, combine)
+
+
 def _reduce(op: str, write: _Write, reduce: str, include_self: bool) -> None:
     target, index, values = write
     dtype, start = target._dtype, None if include_self else 0
+    if reduce == "sum" and _can_fold_in_place(write):
+        return _fold_in_place(op, write, True, start)
     if reduce in ("sum", "mean"):
         result = _totals(_put(target, index, start), index, values)
         if reduce == "mean":
@@ -149,6 +172,8 @@ def _reduce(op: str, write: _Write, reduce: str, include_self: bool) -> None:
         whole = _dtypes.integer_range(dtype)
         low, high = (-math.inf, math.inf) if dtype._differentiable else (whole[0], whole[-1])
         combine, blank = {"prod": ("multiply", 1), "amax": ("maximum", low), "amin": ("minimum", high)}[reduce]
+        if _can_fold_in_place(write):
+            return _fold_in_place(op, write, combine, None if include_self else blank)
         values = values.expand(_shapes.broadcast(op, *(part._shape for part in index)) + target._shape[len(index) :])
         result = _fold(target.clone(), values, index=index, start=None if include_self else blank, combine=combine)
     writes.write(op, target, result)

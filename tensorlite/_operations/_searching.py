@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from typing import Any
 
 from .. import _dispatch, _dtypes, _shapes
@@ -13,6 +15,8 @@ from ..backends._kernels import indexing
 from ._creation import arange, tensor
 from ._joining import cat
 from ._padding import pad
+
+_FEW_TESTS = 4  # as the tokens that end a generation are. Comparing with each is quicker than searching
 
 
 def _search_samples(op: Primitive, batch: families.Batch, ordered: Tensor, values: Tensor, *, right: bool) -> Tensor:
@@ -82,6 +86,9 @@ def isin(elements: Operand, test_elements: Operand, *, assume_unique: bool = Fal
     """Return whether each of ``elements`` is among ``test_elements``. ``assume_unique`` is only a hint."""
     values, tests = _in_common_dtype(elements, test_elements)
     check_kind("isin", values._dtype, "uif")
+    if 0 < tests.numel() <= _FEW_TESTS:
+        found = functools.reduce(operator.or_, [values == each for each in tests.reshape(-1).unbind()]).contiguous()
+        return ~found if invert else found
     tests = tests.reshape(-1).sort().values
     if not len(tests):
         return values.new_full(values._shape, invert, dtype=_dtypes.bool_)

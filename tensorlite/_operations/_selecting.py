@@ -63,6 +63,10 @@ def _arg_extreme(name: str, largest: bool) -> Primitive:
 
 _argmax, _argmin = _arg_extreme("argmax", True), _arg_extreme("argmin", False)
 _top = _ranking(reduction.top, "topk", lambda x, k, dim: _indices(x.shape, dim, k))
+_ranked = Primitive(
+    reduction.ranked, "kthvalue", results=lambda x: _indices(x.shape, len(x.shape) - 1, 1), batching=families.leading,
+    kinds="buif",
+)  # fmt: skip
 _argsort = _ranking(_kernels.argsort, "argsort", lambda x: Result(x.shape, _dtypes.int64))
 
 
@@ -173,7 +177,7 @@ def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Val
     rows = _rows("kthvalue", input, dim)
     if not 1 <= operator.index(k) <= rows._shape[-1]:
         raise RuntimeError(f"kthvalue: k must be between 1 and the dimension's size, {rows._shape[-1]}, got {k}")
-    return _picked_from_rows("kthvalue", input, dim, argsort(rows).narrow(-1, k - 1, 1), keepdim)
+    return _picked_from_rows("kthvalue", input, dim, _ranked(rows, rank=operator.index(k) - 1), keepdim)
 
 
 @Primitive.define(
@@ -194,11 +198,12 @@ def _median(op: str, input: Tensor, dim: int | None, keepdim: bool) -> Any:
         value = _median(op, input.detach().reshape(-1), 0, False).values
         return _found_in(input, value=value, dims=tuple(range(input.ndim)))
     rows = _rows(op, input, dim)
-    present = (~rows.isnan()).sum(-1, True)
-    rank = (present - 1).clamp(min=0) // 2
-    if op == "median":  # NaN sorts last, and the first of them wins
-        rank = where(present < rows._shape[-1], present, rank)
-    return _picked_from_rows(op, input, dim, argsort(rows).gather(-1, rank), keepdim)
+    missing = rows.isnan()
+    if op == "median":  # the first NaN wins
+        found = where(missing.any(-1, True), argmax(missing, -1, True), _ranked(rows, rank=(rows._shape[-1] - 1) // 2))
+    else:  # NaN sorts last
+        found = argsort(rows).gather(-1, ((~missing).sum(-1, True) - 1).clamp(min=0) // 2)
+    return _picked_from_rows(op, input, dim, found, keepdim)
 
 
 @export()

@@ -53,6 +53,10 @@ class UntypedStorage:
             mapped = map_file(file, nbytes, shared) if nbytes else b""
         return holding(from_numpy(raw.strided(mapped, _dtypes.uint8, (nbytes,), (1,))))
 
+    def _new_shared(self, size: int, *, device: Any = None) -> UntypedStorage:
+        """Memory that a collate function fills in a loader's worker. The loader moves a batch between processes."""
+        return holding(self._flat.new_empty(size, device=device))
+
     @property
     def device(self) -> _device.device:
         return self._flat.device
@@ -64,6 +68,9 @@ class UntypedStorage:
 
     def nbytes(self) -> int:
         return self._flat.nbytes
+
+    def __sizeof__(self) -> int:
+        return super().__sizeof__() + self.nbytes()
 
     def data_ptr(self) -> int:
         return self._flat.data_ptr() if len(self) else 0

@@ -5,13 +5,16 @@ from __future__ import annotations
 from typing import Any
 
 from .. import _device, _dtypes, _shapes
+from .._core.overriding import DisableTorchFunction
 from .._core.tensor import Tensor
-from .._dispatch.publishing import attribute, function, method, named, special
+from .._dispatch.publishing import attribute, function, internal, method, named
 from .._dtypes import DType
 from ..backends import _host
 from ..backends._selection import for_data, for_device, get_backend, serving, set_default_backend
 from ._conversion import to
 from ._creation import as_tensor, empty
+from ._storage import UntypedStorage
+from ._subclasses import instance_of
 
 PREFIXES = {
     _dtypes.BY_NAME[name]: prefix
@@ -25,28 +28,52 @@ PREFIXES = {
 
 
 def _construct(op: str, args: tuple[Any, ...], dtype: DType, device: Any) -> Tensor:
-    """One tensor gives a view, one sequence gives its values, and sizes give uninitialised memory."""
+    """One tensor or storage gives a view, one sequence gives its values, and sizes give uninitialised memory."""
     first = args[0] if len(args) == 1 else None
     if isinstance(first, Tensor):
         if first._dtype is not dtype or first.device is not for_device(device).device:
             raise TypeError(f"{op}: needs a tensor that is already {dtype}, got {first._describe()}. Use to().")
         return first.view(first._shape)
+    if isinstance(first, UntypedStorage):
+        return empty(0, dtype=dtype, device=first.device).set_(first)
     if isinstance(first, list | tuple | range | _host.ARRAY_TYPE) and not isinstance(first, _shapes.Size):
         return as_tensor(first, dtype, device)
     return empty(*args or (0,), dtype=dtype, device=device)
 
 
-@special
-def __init__(input: Tensor, *args: Any, device: Any = None) -> None:
-    """``Tensor(2, 3)`` is uninitialised, and ``Tensor([2, 3])`` holds those values. Both have the default dtype."""
-    if len(args) == 1 and isinstance(args[0], Tensor):  # of any dtype
-        source = args[0].view(args[0]._shape)
-    else:
+def _from_arguments(*args: Any, device: Any = None) -> Tensor:
+    with DisableTorchFunction():
+        if len(args) == 1 and isinstance(args[0], Tensor):  # of any dtype
+            return args[0].view(args[0]._shape)
         if device is None and not get_backend()._has_values:  # as in PyTorch, this older form stays on the CPU
             device = "cpu"
-        source = _construct("Tensor", args, _dtypes.get_default_dtype(), device)
-    input._start_from(source)
-    input._node, input._view, input._notes = source._node, source._view, source._notes
+        return _construct("Tensor", args, _dtypes.get_default_dtype(), device)
+
+
+def _is_built_in_init(cls: type[Tensor]) -> bool:
+    """A subclass with no ``__new__`` may take any arguments in ``__init__``, and give the data to Tensor's."""
+    return cls.__new__ is Tensor.__new__ and cls.__init__ is not Tensor.__init__
+
+
+def _new(cls: type[Tensor], /, *args: Any, **kwargs: Any) -> Tensor:
+    try:
+        return instance_of(cls, _from_arguments(*args, **kwargs))
+    except (TypeError, ValueError, RuntimeError):
+        if _is_built_in_init(cls):
+            return object.__new__(cls)
+        raise
+
+
+Tensor.__new__ = staticmethod(_new)  # type: ignore[method-assign,assignment]
+
+
+@internal
+def __init__(input: Tensor, *args: Any, **kwargs: Any) -> None:
+    """``Tensor(2, 3)`` is uninitialised, and ``Tensor([2, 3])`` holds those values. Both have the default dtype."""
+    if args and _is_built_in_init(type(input)):
+        source = instance_of(type(input), _from_arguments(*args, **kwargs))
+        input._start_from(source)
+        input._node, input._view, input._notes = source._node, source._view, source._notes
 
 
 class TensorType(type):
@@ -95,7 +122,8 @@ def typename(obj: Any) -> str:
     """Return the name of a tensor's type, such as ``"torch.FloatTensor"``, or the dotted name of any other type."""
     if isinstance(obj, Tensor):
         sparse = "" if obj.layout is _device.layout.strided else ".sparse"
-        return f"torch{'.cuda' * obj.is_cuda}{'.meta' * obj.is_meta}{sparse}.{PREFIXES[obj._dtype]}Tensor"
+        prefix = PREFIXES.get(obj._dtype) or obj._dtype._name.capitalize()
+        return f"torch{'.cuda' * obj.is_cuda}{'.meta' * obj.is_meta}{sparse}.{prefix}Tensor"
     owner = obj if hasattr(obj, "__qualname__") else type(obj)
     return f"{owner.__module__}.{owner.__qualname__}".removeprefix("builtins.")
 

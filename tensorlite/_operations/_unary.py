@@ -10,6 +10,7 @@ from typing import Any
 from .. import _dtypes
 from .._core.tensor import Tensor
 from .._dispatch import Pointwise, check_kind
+from .._dispatch.overwriting import one_pass
 from .._dispatch.publishing import export, named
 from .._dispatch.shortcuts import planned
 from ..backends._kernels import elementwise
@@ -27,6 +28,7 @@ def _primitive(name: str, rule: Callable[..., Tensor], kernel_name: str = "", **
 
 def publish(op: Any, doc: str, *aliases: str) -> None:
     @planned
+    @one_pass
     def definition(input: Tensor) -> Tensor:
         return op(input)
 
@@ -71,6 +73,7 @@ _square = _primitive("square", lambda grad, x: grad * c(2 * x))
 
 
 @export(inplace=True)
+@one_pass
 def square(input: Tensor) -> Tensor:
     """Return the square of each element."""
     return _square(input.long() if input._dtype is _dtypes.bool_ else input)
@@ -123,12 +126,7 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     return _round(input * scale) / scale if decimals > 0 else _round(input / scale) * scale
 
 
-@export(inplace=True)
-@planned
-def frac(input: Tensor) -> Tensor:
-    """Return the fractional part of each element, with its sign."""
-    check_kind("frac", input._dtype, "f")
-    return input - input.trunc()
+publish(_primitive("frac", lambda grad: grad, kinds="f"), "the fractional part, with its sign,")
 
 
 @export(inplace=True)
@@ -139,8 +137,13 @@ def sgn(input: Tensor) -> Tensor:
     return where(zero := input == 0, 0, input / where(zero, 1, input.abs()))
 
 
+_nan_to_num = Pointwise(elementwise.nan_to_num, kinds="f")
+_nan_to_num.gradients(lambda grad, x: where(x.isfinite(), grad, 0))
+
+
 @export(inplace=True)
 @planned
+@one_pass
 def nan_to_num(
     input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:
@@ -150,6 +153,5 @@ def nan_to_num(
     if not input._dtype.is_floating_point:
         return input.clone()
     largest = _dtypes.finfo(input._dtype).max
-    result = where(input == math.inf, largest if posinf is None else posinf, input)
-    result = where(input == -math.inf, -largest if neginf is None else neginf, result)
-    return where(input.isnan(), nan or 0.0, result)
+    high, low = largest if posinf is None else posinf, -largest if neginf is None else neginf
+    return _nan_to_num(input, filler=float(nan or 0.0), high=float(high), low=float(low))

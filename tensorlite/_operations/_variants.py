@@ -27,6 +27,12 @@ def detach_(input: Tensor) -> Tensor:
     return input.detach_()
 
 
+@function(out=False)
+def _pin_memory(input: Tensor) -> Tensor:
+    """Return ``input.pin_memory()``."""
+    return input.pin_memory()
+
+
 def _copying(name: str) -> Callable[..., Any]:
     @functools.wraps(view := getattr(Tensor, name))
     def definition(*args: Any, **kwargs: Any) -> Any:

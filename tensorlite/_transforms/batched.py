@@ -8,6 +8,7 @@ from .._core.description import describe
 from .._core.graph import Node
 from .._core.interception import Mode, Operands, Options, pushed
 from .._core.modes import LOCAL
+from .._core.overriding import _disabled_torch_function_impl
 from .._core.storage import NO_NOTES
 from .._core.tensor import Tensor
 from .._shapes import Shape
@@ -35,6 +36,7 @@ class BatchedTensor(Tensor):
     """
 
     __slots__ = ()
+    __torch_function__ = _disabled_torch_function_impl
 
     def _hold(self, batch: Any, stacked: Tensor) -> None:
         whole = stacked._description

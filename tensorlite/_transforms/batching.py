@@ -131,6 +131,8 @@ class Batch(Mode):
         return op.finish(LOCAL.state, results, operands, options)
 
     def _one_by_one(self, op: Any, operands: Operands, options: Options) -> Any:
+        if not self.size:
+            self.give_up(f"calls {op.name}, which has no batching rule, and there is no sample to run it on")
         start = options["key"].position() if op.draws and isinstance(options["key"], Twister) else None
 
         def sample(at: int) -> Any:

@@ -30,7 +30,7 @@ def map_samples(
     stacks = [x if dim is None else x.movedim(dim, 0) if dim else x for x, dim in zip(values, in_dims)]
     mapped = [dim is not None for dim in in_dims]
     size = next(len(x) for x, is_mapped in zip(stacks, mapped) if is_mapped)
-    starts, chunks = range(0, size, chunk_size or size), []
+    starts, chunks = range(0, size or 1, chunk_size or size or 1), []  # no samples are one chunk, for the shapes
     for start in starts:
         stop = min(start + starts.step, size)
         part = [x[start:stop] if is_mapped and len(starts) > 1 else x for x, is_mapped in zip(stacks, mapped)]
@@ -61,7 +61,7 @@ class _Chunk:
         try:
             return self.at_once()
         except Exception:
-            if self.batch.obstacle is None or not self.batch.undo_writes():
+            if self.batch.obstacle is None or not self.batch.size or not self.batch.undo_writes():
                 raise
         message = (
             f"vmap: the function {self.batch.obstacle}, so it cannot run on all samples at once. "

@@ -121,5 +121,6 @@ class __array_namespace_info__:
         return {"real floating": real, "complex floating": real.to_complex(), "integral": whole, "indexing": whole}
 
     def dtypes(self, *, device: Any = None, kind: Kind | None = None) -> dict[str, DType]:
-        standard = (dtype for dtype in _selection.for_device(device)._native if dtype not in _dtypes.HALF_PRECISION)
+        others = _dtypes.HALF_PRECISION + _dtypes.FLOAT8
+        standard = (dtype for dtype in _selection.for_device(device)._native if dtype not in others)
         return {dtype._name: dtype for dtype in standard if kind is None or isdtype(dtype, kind)}

@@ -1,5 +1,7 @@
 """Automatic differentiation."""
 
+import threading as _threading
+
 from . import forward_ad, function, functional, grad_mode, graph, profiler
 from ._passes import backward, grad
 from .anomaly_mode import detect_anomaly, set_detect_anomaly
@@ -14,3 +16,7 @@ __all__ = [
     "gradcheck", "gradgradcheck", "graph", "inference_mode", "no_grad", "profiler", "set_detect_anomaly",
     "set_grad_enabled",
 ]  # fmt: skip
+
+
+def _profiler_enabled() -> bool:
+    return _threading.get_ident() in profiler._recording

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._core import engine
+from .._core.overriding import overridable
 from .._core.tensor import Tensor, as_tuple
 from .._transforms.mapping import map_samples
 
@@ -17,6 +18,7 @@ def _seeds(grads: Gradients, count: int) -> tuple[Tensor | None, ...]:
     return (None,) * count if grads is None else as_tuple(grads)
 
 
+@overridable
 def backward(
     tensors: Tensors,
     grad_tensors: Gradients = None,
@@ -30,6 +32,7 @@ def backward(
     engine.run("backward", tensors, _seeds(grad_tensors, len(tensors)), inputs, retain_graph, create_graph, True)
 
 
+@overridable
 def grad(
     outputs: Tensors,
     inputs: Tensors,

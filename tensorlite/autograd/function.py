@@ -13,7 +13,8 @@ from .._core import writes
 from .._core.graph import Bundle, Edges, Joint, Node
 from .._core.interception import Mode, transforms
 from .._core.modes import LOCAL, no_grad
-from .._core.saved import save
+from .._core.overriding import PLAIN_TENSORS
+from .._core.saved import as_plain, save
 from .._core.storage import View
 from .._core.tensor import Tensor
 from ..backends._selection import get_backend
@@ -78,6 +79,7 @@ class FunctionCtx:
 
 class _FunctionNode(Joint):
     __slots__ = ("function", "ctx", "is_tensor")
+    keeps_subclasses = True
     function: type[Function]
     ctx: FunctionCtx
     is_tensor: list[bool]
@@ -95,7 +97,7 @@ class _FunctionNode(Joint):
                 raise RuntimeError(f"{self.name()} returned a gradient for input {position}, which is not a tensor")
             if part is not None and not isinstance(part, Tensor):
                 raise TypeError(f"{self.name()} must return tensors or None, but gradient {position} is {type(part)}")
-        return parts
+        return [None if part is None else as_plain(part) for part in parts]
 
     def name(self) -> str:
         return f"{self.function.__name__}Backward"
@@ -215,12 +217,21 @@ def _untracked(output: Any, ctx: FunctionCtx, args: Sequence[Any]) -> Any:
     if not isinstance(output, Tensor):
         return output
     is_passed_on = _position(output, args) is not None and _position(output, ctx._dirty) is None
-    return output._alias() if is_passed_on or output.requires_grad else output
+    return _twin(output) if is_passed_on or output.requires_grad else output
+
+
+def _twin(output: Tensor) -> Tensor:
+    """An alias that keeps a subclass, and its attributes."""
+    if type(output) in PLAIN_TENSORS:
+        return output._alias()
+    twin = output._alias(type(output))
+    vars(twin).update(vars(output))
+    return twin
 
 
 def _tracked(output: Tensor, args: Sequence[Any], node: Node) -> Tensor:
     """An output on the tape. A new tensor goes there itself, since ``backward`` may read it from ``ctx``."""
-    result = output._alias()
+    result = _twin(output)
     source = next((x for x in args if isinstance(x, Tensor) and x._storage is output._storage is not None), None)
     if source is not None:
         base = source if source._view is None else source._view.base

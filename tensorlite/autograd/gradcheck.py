@@ -109,7 +109,10 @@ class _Check:
 
     def backward(self, nondet_tol: float) -> Iterator[str]:
         seeds = ((output, step) for output in self.outputs for step in _unit_steps(output))
+        has_graph = any(y.requires_grad for y in self.outputs)
         for row, (y, seed) in enumerate(seeds):
+            if has_graph and not y.requires_grad:  # it was detached on purpose, as a threshold or a statistic is
+                continue
             grads, again = self.pull(y, seed), self.pull(y, seed)
             if any(((first - second).abs() > nondet_tol).any() for first, second in zip(grads, again)):
                 yield f"two backward passes differ by more than nondet_tol={nondet_tol}"

@@ -113,6 +113,10 @@ class Backend:
         """Give back the memory that is being kept for reuse, and return whether there was any."""
         return False
 
+    def _write_formula(self, formula: Any, target: Array, arrays: list[Array], options: dict[str, Any]) -> bool:
+        """Put a formula's result straight into ``target``, which may be an operand, and return whether it did."""
+        return False
+
     def _runner(self, work: float) -> Backend:
         """The backend to hand to a kernel on so many elements. Small arrays skip the gates that would decline them."""
         small = self._for_small_arrays

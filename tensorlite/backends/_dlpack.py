@@ -1,4 +1,4 @@
-"""DLPack capsules for host memory. NumPy makes and reads them, but it has no bfloat16 and takes no bare capsule."""
+"""DLPack capsules for host memory. NumPy makes and reads them, but it has no narrow floats and takes no bare one."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ from ._host import DTYPE_OF, NATIVE_DTYPES, address
 
 CPU = (1, 0)  # DLPack's device type and number
 _CUDA = 2
-_UNSIGNED, _BFLOAT = 1, 4  # its type codes
+_UNSIGNED = 1  # its type code, and below those of the dtypes that NumPy must take for unsigned integers
+_CODES = {_dtypes.bfloat16: 4, _dtypes.float8_e4m3fn: 10, _dtypes.float8_e5m2: 12}
 # How far into each kind of capsule the type code lies: after the data pointer, the device and the rank.
 _CODE_AT = {b"dltensor": struct.calcsize("Piii"), b"dltensor_versioned": struct.calcsize("IIPPQPiii")}
 
@@ -45,10 +46,10 @@ def gpu_of(source: Any) -> int | None:
 
 
 def to_capsule(array: np.ndarray, **options: Any) -> Any:
-    if DTYPE_OF[array.dtype] is not _dtypes.bfloat16:
+    if (dtype := DTYPE_OF[array.dtype]) not in _CODES:
         return array.__dlpack__(**options)
-    capsule = array.view(np.uint16).__dlpack__(**options)
-    _type_code(capsule).value = _BFLOAT
+    capsule = array.view(f"u{dtype.itemsize}").__dlpack__(**options)
+    _type_code(capsule).value = _CODES[dtype]
     return capsule
 
 
@@ -59,10 +60,10 @@ def to_array(source: Any, **options: Any) -> np.ndarray:
     except TypeError:  # a producer from before DLPack 1.0
         capsule = source.__dlpack__()
     code, is_old = _type_code(capsule), _name(capsule) == b"dltensor"
-    if is_bfloat := code.value == _BFLOAT:
+    if dtype := next((dtype for dtype, number in _CODES.items() if number == code.value), None):
         code.value = _UNSIGNED
     array = np.from_dlpack(SimpleNamespace(__dlpack__=lambda **_: capsule))
     if is_capsule(source) and is_old:  # such a capsule has no read-only flag, which NumPy takes for a set one
         described = array.__array_interface__ | {"data": (address(array), False)}
         array = np.asarray(SimpleNamespace(__array_interface__=described, owner=array))
-    return array.view(NATIVE_DTYPES[_dtypes.bfloat16]) if is_bfloat else array
+    return array.view(NATIVE_DTYPES[dtype]) if dtype else array

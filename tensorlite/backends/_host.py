@@ -19,13 +19,16 @@ ARRAY_TYPE = np.ndarray
 SCALAR_TYPE = np.generic
 
 
-class _WithBfloat16(dict[Any, Any]):
-    """A table between our dtypes and NumPy's. It gains bfloat16 when asked, since ml_dtypes is slow to import."""
+_FROM_ML_DTYPES = ("bfloat16", "float8_e4m3fn", "float8_e5m2")
+
+
+class _WithMlDtypes(dict[Any, Any]):
+    """A table between our dtypes and NumPy's. It gains those of ml_dtypes when asked, since that is slow to import."""
 
     def __contains__(self, key: object) -> bool:
-        if not super().__contains__(key) and str(key).rpartition(".")[2] == "bfloat16":
-            native = np.dtype(importlib.import_module("ml_dtypes").bfloat16)
-            NATIVE_DTYPES[_dtypes.bfloat16], DTYPE_OF[native] = native, _dtypes.bfloat16
+        if not super().__contains__(key) and (name := str(key).rpartition(".")[2]) in _FROM_ML_DTYPES:
+            native, dtype = np.dtype(getattr(importlib.import_module("ml_dtypes"), name)), _dtypes.BY_NAME[name]
+            NATIVE_DTYPES[dtype], DTYPE_OF[native] = native, dtype
         return super().__contains__(key)
 
     def __missing__(self, key: Any) -> Any:
@@ -34,8 +37,10 @@ class _WithBfloat16(dict[Any, Any]):
         return self[key]
 
 
-NATIVE_DTYPES = _WithBfloat16({dtype: np.dtype(name) for name, dtype in _dtypes.BY_NAME.items() if name != "bfloat16"})
-DTYPE_OF = _WithBfloat16({native: dtype for dtype, native in NATIVE_DTYPES.items()})
+NATIVE_DTYPES = _WithMlDtypes(
+    {dtype: np.dtype(name) for name, dtype in _dtypes.BY_NAME.items() if name not in _FROM_ML_DTYPES}
+)
+DTYPE_OF = _WithMlDtypes({native: dtype for dtype, native in NATIVE_DTYPES.items()})
 
 # PyTorch never warns of overflow or 1 / 0. `QUIET.copy().run(kernel, ...)` silences NumPy for one call, far more
 # cheaply than np.errstate, and leaves the user's own settings alone.
@@ -55,7 +60,7 @@ def dtype_of(op: str, array: np.ndarray | np.generic) -> _dtypes.dtype:
 
 def computing_dtype(ufunc: str, a: _dtypes.dtype, b: _dtypes.dtype) -> _dtypes.dtype | None:
     """The dtype in which a NumPy function computes on arrays of these dtypes, or None if it refuses them."""
-    if _dtypes.bfloat16 in (a, b):
+    if a._name in _FROM_ML_DTYPES or b._name in _FROM_ML_DTYPES:
         return None
     try:
         return DTYPE_OF[getattr(np, ufunc).resolve_dtypes((NATIVE_DTYPES[a], NATIVE_DTYPES[b], None))[-1]]
@@ -144,7 +149,7 @@ def _leaf(op: str, item: Any, unwrap: Callable[[Any], Any]) -> Any:
 
 
 def to_list(array: np.ndarray) -> Any:
-    return (array.astype(np.float32) if DTYPE_OF[array.dtype] is _dtypes.bfloat16 else array).tolist()
+    return (array.astype(np.float32) if DTYPE_OF[array.dtype]._name in _FROM_ML_DTYPES else array).tolist()
 
 
 def restrider(shape: Shape, strides: Shape, dtype: _dtypes.dtype) -> Callable[[np.ndarray], np.ndarray]:

@@ -9,19 +9,19 @@ import numpy as np
 
 from .._dtypes import HALF_PRECISION
 from .._shapes import dense_strides, memory_order
-from . import _small
+from . import _ranking, _small
 from ._backend import Array, Backend, Kernel
 from ._host import offsets
-from ._kernels import add, elementwise, empty, gather, scatter, sort_keys, spmm
-from ._kernels.reduction import SHORT_SUM, argsort
+from ._kernels import add, copy, elementwise, fold_into, gather, scatter, sort_keys, spmm
+from ._kernels.reduction import SHORT_SUM
 
-_PIECE = 1 << 16  # elements that fit in a cache
 _FEW = 256  # elements, up to which flattening an index takes longer than it saves
 _MANY = 1 << 14  # elements, from which sorting rows pays
 
 
 def _gather(backend: Backend, x: Array, *, index: tuple[Array, ...]) -> Array:
-    return x.take(index[0], 0) if len(index) == 1 and x.flags.c_contiguous else x[index]
+    # take would first copy all of a table that has gaps or is not aligned, as those mapped from a file may be.
+    return x.take(index[0], 0) if len(index) == 1 and x.flags.c_contiguous and x.flags.aligned else x[index]
 
 
 def _fold_at(fold: np.ufunc, x: Array, index: tuple[Array, ...], values: Array) -> None:
@@ -50,9 +50,13 @@ def _add_rows(backend: Backend, x: Array, rows: Array, values: Array) -> None:
     scatter(backend, x, distinct, totals.astype(x.dtype, copy=False), False)
 
 
-def _scatter(backend: Backend, x: Array, index: tuple[Array, ...], values: Array, accumulate: bool) -> Array:
+def adds_whole_rows(x: Array, index: tuple[Array, ...]) -> bool:
     width = math.prod(x.shape[1:])
-    if accumulate and len(index) == 1 and width > 3 and index[0].size * width >= _MANY and x.dtype.kind in "fc":
+    return len(index) == 1 and width > 3 and index[0].size * width >= _MANY and x.dtype.kind in "fc"
+
+
+def _scatter(backend: Backend, x: Array, index: tuple[Array, ...], values: Array, accumulate: bool) -> Array:
+    if accumulate and adds_whole_rows(x, index):
         _add_rows(backend, x, index[0], values)
     elif accumulate and backend._dtype_of[x.dtype] in HALF_PRECISION:  # in bfloat16, 256 + 1 is 256
         wide = np.empty(x.shape, np.float32)
@@ -67,18 +71,24 @@ def _scatter(backend: Backend, x: Array, index: tuple[Array, ...], values: Array
 
 
 def _scatter_reduce(backend: Backend, x: Array, values: Array, *, index: tuple[Array, ...], combine: str) -> Array:
-    result = x.copy()
-    _fold_at(getattr(np, combine), result, index, values)
-    return result
+    return fold_into(backend, copy(backend, x), index, values, combine)
+
+
+def _fold_into(backend: Backend, x: Array, index: tuple[Array, ...], values: Array, combine: str) -> Array:
+    _fold_at(getattr(np, combine), x, index, values)
+    return x
 
 
 _POWERS = {2: elementwise.square, 3: elementwise.cube, -1: elementwise.reciprocal, -2: elementwise.inverse_square}
 
 
-def _pow(backend: Backend, x: Array, exponent: Array) -> Any:
+def usual_power(exponent: Array) -> Kernel | None:
     """The usual exponents as products, which are many times quicker. PyTorch does the same."""
-    power: Any = exponent.item() if not exponent.ndim and x.dtype.kind == "f" else None
-    return _POWERS[power](backend, x) if power in _POWERS else NotImplemented
+    return _POWERS.get(exponent.item()) if not exponent.ndim and exponent.dtype.kind == "f" else None
+
+
+def _pow(backend: Backend, x: Array, exponent: Array) -> Any:
+    return product(backend, x) if (product := usual_power(exponent)) else NotImplemented
 
 
 def _sum(backend: Backend, x: Array, *, dims: tuple[int, ...], keepdim: bool = False) -> Any:
@@ -99,21 +109,6 @@ def _accumulate(backend: Backend, x: Array, *, dim: int, combine: str) -> Array:
     return getattr(np, combine).accumulate(x, dim, running).astype(x.dtype, copy=False)
 
 
-def _arg_extreme(backend: Backend, x: Array, *, dim: int, largest: bool) -> Array:
-    return (np.argmax if largest else np.argmin)(x, dim, keepdims=True).astype(np.int64, copy=False)
-
-
-def _top(backend: Backend, x: Array, *, k: int, dim: int, largest: bool) -> Array:
-    """Only the ``k`` chosen are sorted, so the time is linear in the rest."""
-    size = x.shape[dim]
-    if size < 32 or not 0 < k <= size // 2:
-        return NotImplemented
-    places = np.arange(size - k, size) if largest else np.arange(k)
-    chosen = np.sort(np.argpartition(x, places[0 if largest else -1], dim).take(places, dim), dim)
-    order = argsort(backend, np.take_along_axis(x, chosen, dim), dim=dim, descending=largest)
-    return np.take_along_axis(chosen, order, dim).astype(np.int64, copy=False)
-
-
 def _make_complex(backend: Backend, real: Array, imag: Array) -> Array:
     result = np.empty(np.broadcast_shapes(real.shape, imag.shape), np.result_type(real, np.complex64))
     result.real, result.imag = real, imag
@@ -124,19 +119,6 @@ def _fft(backend: Backend, x: Array, *, name: str, sizes: tuple[int, ...], dims:
     from scipy import fft  # unlike NumPy's, it transforms several rows at once in SIMD registers
 
     return getattr(fft, name)(x, sizes, dims, norm)
-
-
-def _sort_keys(backend: Backend, keys: Array, *, bound: int) -> Any:
-    """With its position in its low bits, each key is unique, so NumPy's far faster unstable sort will do."""
-    bits = len(keys).bit_length()
-    if bound.bit_length() + bits > 63:
-        return NotImplemented
-    packed = np.left_shift(keys, bits, out=empty(backend, keys.shape, keys.dtype))
-    for start in range(0, len(keys), _PIECE):
-        packed[start : start + _PIECE] |= np.arange(start, min(start + _PIECE, len(keys)))
-    packed.sort()
-    packed &= (1 << bits) - 1
-    return packed
 
 
 def _spmm(backend: Backend, dense: Array, values: Array | None, starts: Array, columns: Array) -> Array:
@@ -154,15 +136,14 @@ KERNELS: dict[str, Kernel] = {
     "gather": _gather,
     "scatter": _scatter,
     "scatter_reduce": _scatter_reduce,
+    "fold_into": _fold_into,
     "pow": _pow,
     "sum": _sum,
     "accumulate": _accumulate,
-    "arg_extreme": _arg_extreme,
-    "top": _top,
     "make_complex": _make_complex,
     "fft": _fft,
-    "sort_keys": _sort_keys,
     "spmm": _spmm,
+    **_ranking.KERNELS,
 }
 SMALL = _small.SmallBackend("numpy", np, KERNELS)
 NUMPY = Backend("numpy", np, KERNELS)

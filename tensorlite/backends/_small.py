@@ -24,6 +24,7 @@ from ._kernels.reduction import SHORT_SUM
 PLANNERS: dict[str, Callable[..., Kernel | None]] = {}
 
 _FLOATS = (_dtypes.float32, _dtypes.float64)
+_LONGEST_CENTRED = 1 << 12  # A longer sum than usual is accurate enough if it is corrected, or has no negative term.
 _FEW = 32  # numbers, which Python compares sooner than NumPy can be asked to
 
 
@@ -96,7 +97,8 @@ def _contiguous() -> Kernel:
 @_planner("to_copy")
 def _to_copy(x: Any, dtype: _dtypes.dtype) -> Kernel | None:
     native = NATIVE_DTYPES[dtype]
-    return None if x.dtype.is_complex else lambda backend, x, dtype: x.astype(native)
+    is_plain = not x.dtype.is_complex and dtype not in _dtypes.FLOAT8
+    return (lambda backend, x, dtype: x.astype(native)) if is_plain else None
 
 
 @_planner("flip")
@@ -337,7 +339,7 @@ def _nll_loss(scores: Any) -> Kernel | None:
 
 @_planner("native_layer_norm")
 def _layer_norm(x: Any, shape: Shape) -> Kernel | None:
-    if len(shape) > 1 or not _has_short_rows(x):
+    if len(shape) > 1 or x.dtype not in _FLOATS or not x.numel or not 1 < shape[0] <= _LONGEST_CENTRED:
         return None
     whole, size = x.shape, shape[0]
     shares = _constants(_row_totals(size, x.dtype).shape, 1 / size, x.dtype)

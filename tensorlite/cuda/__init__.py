@@ -1,8 +1,8 @@
 """NVIDIA's GPUs: devices, streams, memory and random numbers."""
 
+from .. import _lazy
 from .._device import OutOfMemoryError
 from .._operations import _typed
-from ..utils import _lazy
 from . import _devices, memory, random, streams
 from ._devices import *
 from .memory import *

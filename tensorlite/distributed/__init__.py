@@ -1,5 +1,8 @@
 """Communication between the processes of one job, through MPI."""
 
+import os as _os
+
+from .. import _lazy
 from ._collectives import (
     ReduceOp,
     all_gather,
@@ -10,6 +13,7 @@ from ._collectives import (
     gather,
     irecv,
     isend,
+    monitored_barrier,
     recv,
     reduce,
     reduce_scatter,
@@ -31,6 +35,7 @@ from ._world import (
     GroupMember,
     ProcessGroup,
     Work,
+    _rank_not_in_group,
     destroy_process_group,
     get_backend,
     get_global_rank,
@@ -45,12 +50,14 @@ from ._world import (
 )
 
 group = GroupMember
+__getattr__ = _lazy.submodules_of(__name__)
 
 
 class Backend(str):
     """The names that ``init_process_group`` takes."""
 
     GLOO, MPI, NCCL = "gloo", "mpi", "nccl"
+    default_device_backend_map = {"cpu": GLOO, "cuda": NCCL}  # noqa: RUF012
 
 
 def is_available() -> bool:
@@ -64,3 +71,8 @@ is_mpi_available = is_gloo_available = is_available
 def get_default_backend_for_device(device: object) -> str:
     """Return ``"nccl"`` for a GPU, and otherwise ``"gloo"``."""
     return "nccl" if str(device).startswith("cuda") else "gloo"
+
+
+def is_torchelastic_launched() -> bool:
+    """Return whether ``torchrun`` started this process."""
+    return "TORCHELASTIC_RUN_ID" in _os.environ

@@ -25,6 +25,9 @@ class ReduceOp(enum.Enum):
     SUM, PRODUCT, MIN, MAX, BAND, BOR, BXOR, AVG = "SUM", "PROD", "MIN", "MAX", "BAND", "BOR", "BXOR", "AVG"
 
 
+ReduceOp.RedOpType = ReduceOp  # type: ignore[attr-defined]  # PyTorch's members are of this type
+
+
 def _collective(start: Callable[..., Started]) -> Callable[..., Any]:
     """Give ``start`` its group, turn ``src`` and ``dst`` into ranks within that, and wait unless ``async_op``."""
     signature, op = inspect.signature(start), start.__name__
@@ -210,6 +213,12 @@ def scatter(
 def barrier(group: Any = None, async_op: bool = False, device_ids: Any = None) -> Started:
     """Wait until every rank has come. ``device_ids`` is only a hint."""
     return group._comm.Ibarrier(), None
+
+
+def monitored_barrier(group: Any = None, timeout: Any = None, wait_all_ranks: bool = False) -> None:
+    """A ``barrier`` with a timeout of its own. Its error lists all ranks, whatever ``wait_all_ranks`` says."""
+    if work := barrier(group, async_op=True):
+        work.wait(timeout)
 
 
 @_collective

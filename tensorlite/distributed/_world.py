@@ -159,23 +159,29 @@ def init_process_group(
 ) -> None:  # fmt: skip
     """Join the job. ``"mpi"`` and ``"gloo"`` both mean MPI, which ``"nccl"`` uses for all but GPU tensors.
 
-    MPI finds the others, so ``init_method`` and ``store`` go unused. ``group_name``, ``pg_options`` and ``device_id``
-    are only hints.
+    Ranks that MPI has not started meet at ``init_method``, on one machine. ``store``, ``group_name``, ``pg_options``
+    and ``device_id`` are only hints.
     """
     if is_initialized():
         raise ValueError("init_process_group: trying to initialize the default process group twice")
     default = "cpu:gloo,cuda:nccl" if backend is None and is_nccl_available() else "mpi"
     backend, timeout = _checked("init_process_group", backend or default, timeout or DEFAULT_TIMEOUT)
-    world = mpi().COMM_WORLD
     claimed = [
         int(os.environ.get(name, -1)) if given < 0 else given
         for name, given in (("WORLD_SIZE", world_size), ("RANK", rank))
     ]
+    if claimed[0] > 1 and 0 <= claimed[1] < claimed[0]:
+        from ._meeting import meet
+
+        meet(init_method, claimed[1], claimed[0], timeout.total_seconds())
+    world = mpi().COMM_WORLD
     if any(wanted not in (-1, found) for wanted, found in zip(claimed, (world.Get_size(), world.Get_rank()))):
         raise RuntimeError(
             f"init_process_group: asked for rank {claimed[1]} of {claimed[0]}, but MPI sees rank {world.Get_rank()} of "
-            f"{world.Get_size()}. torchrun and multiprocessing.spawn cannot start MPI ranks. Use: python -m tensorlite "
-            f"run --nproc-per-node {max(claimed[0], 1)} script.py, or the mpiexec of the MPI that mpi4py has loaded."
+            f"{world.Get_size()}. Ranks that MPI has not started can meet only on localhost, and only if nothing has "
+            "imported mpi4py.MPI, as Lightning's ddp strategy does. "
+            f"Use: python -m tensorlite run --nproc-per-node {max(claimed[0], 1)} script.py, the torchrun of "
+            "install-as-torch, or the mpiexec of the MPI that mpi4py has loaded."
         )
     GroupMember.WORLD = ProcessGroup(world, range(world.Get_size()), backend, timeout)
     try:
@@ -246,6 +252,10 @@ def get_rank(group: Any = None) -> int:
 def get_world_size(group: Any = None) -> int:
     """Return the number of processes in ``group``, or -1 if this is none of them."""
     return group.size() if isinstance(group := resolve("get_world_size", group), ProcessGroup) else -1
+
+
+def _rank_not_in_group(group: Any) -> bool:
+    return group == GroupMember.NON_GROUP_MEMBER
 
 
 def get_backend(group: Any = None) -> str:

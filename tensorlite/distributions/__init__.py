@@ -46,17 +46,18 @@ from ._discrete import (
     Poisson,
 )
 from ._gaussians import LowRankMultivariateNormal, MultivariateNormal
+from ._matrices import LKJCholesky, Wishart
+from ._removable import ContinuousBernoulli, GeneralizedPareto
 from .constraint_registry import biject_to, transform_to
 from .distribution import Distribution
+from .exp_family import ExponentialFamily
 from .kl import kl_divergence, register_kl
 from .transforms import *
 
-_UNSUPPORTED = (
-    "CatTransform", "ContinuousBernoulli", "CorrCholeskyTransform", "ExponentialFamily", "GeneralizedPareto",
-    "LKJCholesky", "StackTransform", "Wishart",
-)  # fmt: skip
 _IRREGULAR_HOMES = {
     "StudentT": "studentT",
+    "ExponentialFamily": "exp_family",
+    "LKJCholesky": "lkj_cholesky",
     "FisherSnedecor": "fishersnedecor",
     "LowRankMultivariateNormal": "lowrank_multivariate_normal",
     "OneHotCategoricalStraightThrough": "one_hot_categorical",
@@ -80,8 +81,3 @@ _add_import_paths(
     _derived.LogitRelaxedBernoulli,
     _derived.ExpRelaxedCategorical,
 )
-
-
-def __getattr__(name: str) -> object:
-    reason = "is not supported" if name in _UNSUPPORTED else "does not exist"
-    raise AttributeError(f"{__name__}.{name} {reason}")

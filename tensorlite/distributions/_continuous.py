@@ -363,8 +363,7 @@ class Dirichlet(Distribution):
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         shape, limits = self.concentration.expand(self._extended_shape(sample_shape)), finfo(self.concentration.dtype)
         if follows_pytorch(None, shape.device):
-            parts = ops._standard_gamma(shape.double())
-            return (parts / parts.sum(-1, True)).to(shape.dtype).clamp(limits.tiny, 1 - limits.eps / 2)
+            return ops._sample_dirichlet(shape)
         # Gamma(a) underflows for a small a, so its logarithm comes from Gamma(a + 1) * Uniform ** (1 / a).
         small = shape < 1
         logs = ops._standard_gamma(shape + small).log() + small * open_uniform(shape.shape, shape).log() / shape

@@ -26,6 +26,23 @@ def _identity(like: Tensor) -> Tensor:
     return ops.eye(like.shape[-1], dtype=like.dtype, device=like.device)
 
 
+def root_of(name: str, matrix: Tensor) -> Tensor:
+    """The Cholesky factor of a covariance, from the parameter of that name."""
+    if name == "precision_matrix":  # reversed, its Cholesky factor is upper triangular, as the root's inverse is
+        return _whitened(linalg.cholesky(matrix.flip(-2, -1)).flip(-2, -1).mT, _identity(matrix))
+    return matrix if name == "scale_tril" else linalg.cholesky(matrix)
+
+
+class _StoredAs:
+    """Reads another attribute. Unlike a property, it yields to a value that an older pickle has under this name."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else getattr(instance, self.name)
+
+
 class Gaussian(Distribution):
     """A subclass gives its covariance as ``_root @ _root.mT``, plus the diagonal ``_noise`` unless that is None.
 
@@ -90,7 +107,7 @@ class MultivariateNormal(Gaussian):
         "precision_matrix": constraints.positive_definite,
         "scale_tril": constraints.lower_cholesky,
     }
-    _unbroadcasted_scale_tril = _alias("_root")
+    _root: Any = _StoredAs("_unbroadcasted_scale_tril")  # subclasses replace that with a buffer or a property
 
     def __init__(
         self,
@@ -110,10 +127,7 @@ class MultivariateNormal(Gaussian):
         if self._validate_args:  # before it is broadcast
             self._require(f"parameter {name}", matrix, "to satisfy the constraint", self.arg_constraints[name])
         vars(self)[name] = self._for_batch(matrix)
-        if precision_matrix is not None:  # reversed, the Cholesky factor is upper triangular, as the root's inverse is
-            self._root = _whitened(linalg.cholesky(matrix.flip(-2, -1)).flip(-2, -1).mT, _identity(matrix))
-        else:
-            self._root = matrix if scale_tril is not None else linalg.cholesky(matrix)
+        self._unbroadcasted_scale_tril = root_of(name, matrix)
 
     @lazy_property
     def scale_tril(self) -> Tensor:

@@ -52,6 +52,9 @@ def _with_bijections() -> ConstraintRegistry:
         constraints.interval: _between,
         constraints.half_open_interval: _between,
         type(constraints.simplex): lambda _: transforms.StickBreakingTransform(),
+        type(constraints.corr_cholesky): lambda _: transforms.CorrCholeskyTransform(),
+        constraints.cat: lambda each: transforms.CatTransform(list(map(registry, each.cseq)), each.dim, each.lengths),
+        constraints.stack: lambda each: transforms.StackTransform(list(map(registry, each.cseq)), each.dim),
         constraints.independent: lambda each: transforms.IndependentTransform(
             registry(each.base_constraint), each.reinterpreted_batch_ndims
         ),

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from .. import _api as ops
 from .. import linalg
 from .._core.tensor import Tensor
 from .._dispatch import Operand
+from .._dtypes import finfo
 from .._operations._checks import fails
 
 __all__ = [
@@ -17,7 +19,7 @@ __all__ = [
     "half_open_interval", "independent", "integer_interval", "interval", "is_dependent", "less_than", "lower_cholesky",
     "lower_triangular", "multinomial", "nonnegative", "nonnegative_integer", "one_hot", "positive",
     "positive_definite", "positive_integer", "positive_semidefinite", "real", "real_vector", "simplex", "square",
-    "symmetric", "unit_interval",
+    "symmetric", "unit_interval", "cat", "corr_cholesky", "stack",
 ]  # fmt: skip
 
 
@@ -201,6 +203,12 @@ class _LowerCholesky(_LowerTriangular):
         return super().check(value) & (linalg.diagonal(value) > 0).all(-1)
 
 
+class _CorrCholesky(_LowerCholesky):
+    def check(self, value: Tensor) -> Tensor:
+        tolerance = 10 * finfo(value.dtype).eps * value.shape[-1]
+        return super().check(value) & ((value.detach().norm(dim=-1) - 1).abs() <= tolerance).all(-1)
+
+
 class _Square(Constraint):
     event_dim = 2
 
@@ -226,6 +234,34 @@ class _PositiveDefinite(_Symmetric):
         return valid if fails(valid) else linalg.cholesky_ex(value.detach()).info == 0
 
 
+class cat(Constraint):
+    """One constraint for each stretch of ``lengths`` along ``dim``."""
+
+    def __init__(self, cseq: Sequence[Constraint], dim: int = 0, lengths: Sequence[int] | None = None) -> None:
+        self.cseq, self.dim = list(cseq), dim
+        self.lengths = [1] * len(self.cseq) if lengths is None else list(lengths)
+        self.is_discrete = any(each.is_discrete for each in self.cseq)
+        self.event_dim = max(each.event_dim for each in self.cseq)
+
+    def check(self, value: Tensor) -> Tensor:
+        parts = value.split(self.lengths, self.dim)
+        return ops.cat([each.check(part) for each, part in zip(self.cseq, parts, strict=True)], self.dim)
+
+
+class stack(Constraint):
+    """One constraint for each index along ``dim``."""
+
+    def __init__(self, cseq: Sequence[Constraint], dim: int = 0) -> None:
+        self.cseq, self.dim = list(cseq), dim
+        self.is_discrete = any(each.is_discrete for each in self.cseq)
+        inner = max(each.event_dim for each in self.cseq)
+        self.event_dim = inner + (dim + inner < 0)
+
+    def check(self, value: Tensor) -> Tensor:
+        parts = value.unbind(self.dim)
+        return ops.stack([each.check(part) for each, part in zip(self.cseq, parts, strict=True)], self.dim)
+
+
 dependent = _Dependent()
 real = _Real()
 real_vector = independent(real, 1)
@@ -241,5 +277,6 @@ square = _Square()
 symmetric = _Symmetric()
 lower_triangular = _LowerTriangular()
 lower_cholesky = _LowerCholesky()
+corr_cholesky = _CorrCholesky()
 positive_semidefinite = _PositiveSemidefinite()
 positive_definite = _PositiveDefinite()

@@ -130,10 +130,12 @@ class Distribution:
         """
         built_in = next(kind for kind in type(self).__mro__ if kind.__module__.startswith(f"{__package__}."))
         new, rank = self._get_checked_instance(built_in, _instance), len(self._batch_shape)
+        inherited = built_in.arg_constraints  # type: ignore[attr-defined]  # a subclass may declare others
+        parameters = inherited if isinstance(inherited, dict) else {}
         for name, value in vars(self).items():
             if isinstance(value, Distribution):
                 value = value.expand((*batch_shape, *value._batch_shape[rank:]))
-            elif isinstance(value, Tensor) and name in self.arg_constraints:
+            elif isinstance(value, Tensor) and (name in parameters or name in self.arg_constraints):
                 value = value.expand((*batch_shape, *value.shape[rank:]))
             elif isinstance(getattr(type(self), name, None), lazy_property):
                 continue

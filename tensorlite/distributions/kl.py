@@ -18,6 +18,7 @@ from ._derived import HalfNormal, Pareto
 from ._discrete import Bernoulli, Binomial, Categorical, Geometric, OneHotCategorical, Poisson
 from ._gaussians import Gaussian
 from .distribution import Distribution
+from .exp_family import ExponentialFamily
 from .utils import _sum_rightmost
 
 __all__ = ["kl_divergence", "register_kl"]
@@ -28,8 +29,8 @@ _RULES: dict[tuple[type, type], _Rule] = {}
 
 def register_kl(type_p: type[Distribution], type_q: type[Distribution]) -> Callable[[_Rule], _Rule]:
     """Return a decorator that makes ``rule(p, q)`` the divergence for these classes and their subclasses."""
-    if not all(isinstance(kind, type) and issubclass(kind, Distribution) for kind in (type_p, type_q)):
-        raise TypeError(f"register_kl: needs two subclasses of Distribution, got {type_p!r} and {type_q!r}")
+    if not all(isinstance(kind, type) for kind in (type_p, type_q)):  # Pyro's base class is no subclass of ours
+        raise TypeError(f"register_kl: needs two classes of distribution, got {type_p!r} and {type_q!r}")
 
     def register(rule: _Rule) -> _Rule:
         _RULES[type_p, type_q] = rule
@@ -53,6 +54,13 @@ def _register_each(kinds_p: list[Any], type_q: Any) -> Callable[[_Rule], _Rule]:
 
 
 # Two of one family.
+
+
+@register_kl(ExponentialFamily, ExponentialFamily)
+def _exponential_families(p: ExponentialFamily, q: ExponentialFamily) -> Tensor:
+    if type(p) is not type(q):
+        raise NotImplementedError(f"kl_divergence: no rule is registered for {type(p).__name__} and {type(q).__name__}")
+    return q._log_normalizer(*q._natural_params) - p._log_normalizer_along(q._natural_params)
 
 
 @register_kl(Normal, Normal)

@@ -16,13 +16,13 @@ from .._shapes import Size
 from ..nn.functional import logsigmoid, pad, softplus
 from . import constraints
 from .distribution import Distribution, _alias
-from .utils import _sum_rightmost, broadcast_all
+from .utils import _sum_rightmost, broadcast_all, tril_matrix_to_vec, vec_to_tril_matrix
 
 __all__ = [
     "AbsTransform", "AffineTransform", "ComposeTransform", "CumulativeDistributionTransform", "ExpTransform",
     "IndependentTransform", "LowerCholeskyTransform", "PositiveDefiniteTransform", "PowerTransform",
     "ReshapeTransform", "SigmoidTransform", "SoftmaxTransform", "SoftplusTransform", "StickBreakingTransform",
-    "TanhTransform", "Transform", "identity_transform",
+    "TanhTransform", "Transform", "identity_transform", "CatTransform", "CorrCholeskyTransform", "StackTransform",
 ]  # fmt: skip
 
 
@@ -440,3 +440,94 @@ class PositiveDefiniteTransform(LowerCholeskyTransform):
 
     def _inverse(self, y: Tensor) -> Tensor:
         return super()._inverse(linalg.cholesky(y))
+
+
+class CorrCholeskyTransform(_Described):
+    """A bijection onto Cholesky factors of correlation matrices: each ``tanh(x)`` takes a share of its row."""
+
+    domain, codomain = constraints.real_vector, constraints.corr_cholesky
+    bijective = True
+
+    def _call(self, x: Tensor) -> Tensor:
+        limit = 1 - finfo(x.dtype).eps
+        shares = vec_to_tril_matrix(x.tanh().clamp(-limit, limit), -1)
+        left = pad((1 - shares.square()).sqrt().cumprod(-1)[..., :-1], (1, 0), value=1)
+        return (shares + ops.eye(shares.shape[-1], dtype=x.dtype, device=x.device)) * left
+
+    def _squared_lengths_left(self, y: Tensor) -> Tensor:
+        return tril_matrix_to_vec(y.square().flip(-1).cumsum(-1).flip(-1), -1)
+
+    def _inverse(self, y: Tensor) -> Tensor:
+        return (tril_matrix_to_vec(y, -1) / self._squared_lengths_left(y).sqrt()).atanh()
+
+    def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
+        return (self._squared_lengths_left(y).log() / 2 + TanhTransform().log_abs_det_jacobian(x, x)).sum(-1)
+
+    def forward_shape(self, shape: Sequence[int]) -> Sequence[int]:
+        size = (1 + math.isqrt(1 + 8 * shape[-1])) // 2
+        if size * (size - 1) != 2 * shape[-1]:
+            raise ValueError(f"CorrCholeskyTransform: no triangle has {shape[-1]} elements")
+        return Size((*shape[:-1], size, size))
+
+    def inverse_shape(self, shape: Sequence[int]) -> Sequence[int]:
+        return Size((*shape[:-2], shape[-1] * (shape[-1] - 1) // 2))
+
+
+class _InParts(Transform):
+    """One of ``transforms`` for each part of a tensor along ``dim``."""
+
+    bijective = property(lambda self: all(each.bijective for each in self.transforms))
+    _parts: Any
+    _join: Any
+
+    def __init__(self, tseq: Sequence[Transform], dim: int = 0, cache_size: int = 0) -> None:
+        super().__init__(cache_size)
+        self.transforms, self.dim = [each.with_cache(cache_size) if cache_size else each for each in tseq], dim
+
+    def _with_parts(self, *tensors: Tensor) -> Any:
+        return zip(self.transforms, *map(self._parts, tensors), strict=True)
+
+    def _call(self, x: Tensor) -> Tensor:
+        return self._join([each(part) for each, part in self._with_parts(x)], self.dim)
+
+    def _inverse(self, y: Tensor) -> Tensor:
+        return self._join([each.inv(part) for each, part in self._with_parts(y)], self.dim)
+
+
+class CatTransform(_InParts):
+    """One transform for each stretch of ``lengths`` along ``dim``."""
+
+    domain = property(lambda self: constraints.cat([x.domain for x in self.transforms], self.dim, self.lengths))
+    codomain = property(lambda self: constraints.cat([x.codomain for x in self.transforms], self.dim, self.lengths))
+    _join = staticmethod(ops.cat)
+
+    def __init__(
+        self, tseq: Sequence[Transform], dim: int = 0, lengths: Sequence[int] | None = None, cache_size: int = 0
+    ) -> None:
+        super().__init__(tseq, dim, cache_size)
+        self.lengths = [1] * len(self.transforms) if lengths is None else list(lengths)
+
+    def _parts(self, x: Tensor) -> Any:
+        return x.split(self.lengths, self.dim)
+
+    def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
+        terms = [
+            _sum_rightmost(each.log_abs_det_jacobian(*parts), self.event_dim - each.event_dim)
+            for each, *parts in self._with_parts(x, y)
+        ]
+        dim = (self.dim - x.ndim if self.dim >= 0 else self.dim) + self.event_dim
+        return ops.cat(terms, dim) if dim < 0 else ops.stack(terms).sum(0)
+
+
+class StackTransform(_InParts):
+    """One transform for each index along ``dim``."""
+
+    domain = property(lambda self: constraints.stack([each.domain for each in self.transforms], self.dim))
+    codomain = property(lambda self: constraints.stack([each.codomain for each in self.transforms], self.dim))
+    _join = staticmethod(ops.stack)
+
+    def _parts(self, x: Tensor) -> Any:
+        return x.unbind(self.dim)
+
+    def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
+        return ops.stack([each.log_abs_det_jacobian(*parts) for each, *parts in self._with_parts(x, y)], self.dim)

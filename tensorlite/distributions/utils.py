@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +14,10 @@ from .._dispatch import Operand, as_number
 from .._dtypes import DType, finfo, get_default_dtype
 from .._shapes import Ints
 
-__all__ = ["broadcast_all", "clamp_probs", "lazy_property", "logits_to_probs", "probs_to_logits"]
+__all__ = [
+    "broadcast_all", "clamp_probs", "lazy_property", "logits_to_probs", "probs_to_logits", "tril_matrix_to_vec",
+    "vec_to_tril_matrix",
+]  # fmt: skip
 
 
 def broadcast_all(*values: Operand) -> tuple[Tensor, ...]:
@@ -45,6 +49,25 @@ def probs_to_logits(probs: Tensor, is_binary: bool = False) -> Tensor:
     """Undo ``logits_to_probs``, after ``clamp_probs``."""
     probs = clamp_probs(probs)
     return probs.log() - (-probs).log1p() if is_binary else probs.log()
+
+
+def tril_matrix_to_vec(mat: Tensor, diag: int = 0) -> Tensor:
+    """Return the elements on and below the diagonal ``diag``, row by row."""
+    rows, columns = ops.tril_indices(mat.shape[-1], mat.shape[-1], diag, device=mat.device)
+    return mat[..., rows, columns]
+
+
+def vec_to_tril_matrix(vec: Tensor, diag: int = 0) -> Tensor:
+    """Undo ``tril_matrix_to_vec``, with zeros above."""
+    count = vec.shape[-1]
+    sizes = range(max(-diag, 0), math.isqrt(2 * count) + abs(diag) + 2)
+    size = next((n for n in sizes if sum(min(max(row + diag + 1, 0), n) for row in range(n)) >= count), 0)
+    rows, columns = ops.tril_indices(size, size, diag, device=vec.device)
+    if len(rows) != count:
+        raise ValueError(f"vec_to_tril_matrix: no triangle up to the diagonal {diag} has {count} elements")
+    matrix = vec.new_zeros(*vec.shape[:-1], size, size)
+    matrix[..., rows, columns] = vec
+    return matrix
 
 
 class lazy_property:

@@ -229,3 +229,8 @@ def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
 constant, dirac, eye, normal, orthogonal, sparse = constant_, dirac_, eye_, normal_, orthogonal_, sparse_
 uniform, xavier_normal, xavier_uniform = uniform_, xavier_normal_, xavier_uniform_
 kaiming_normal, kaiming_uniform = kaiming_normal_, kaiming_uniform_
+
+
+# Libraries call these by PyTorch's private names.
+_no_grad_uniform_, _no_grad_normal_, _no_grad_trunc_normal_ = uniform_, normal_, trunc_normal_
+_no_grad_fill_, _no_grad_zero_ = constant_, zeros_

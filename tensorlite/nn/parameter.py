@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any, ClassVar, Self
 
 from .._api import empty
+from .._core.overriding import _disabled_torch_function_impl, overrides
 from .._core.tensor import Tensor
 from .._dtypes import DType
 from .._operations._conversion import deep_copy
@@ -28,16 +29,36 @@ def _with_format(cls: type, sparse_class: type) -> Any:
     return type(cls.__name__, (cls, sparse_class), {"__slots__": (), "__module__": cls.__module__})
 
 
-class Parameter(Tensor):
+class _ParameterMeta(type):
+    def __instancecheck__(cls, x: Any) -> bool:
+        return cls in type(x).__mro__ or (cls is Parameter and isinstance(x, Tensor) and hasattr(x, "_is_param"))
+
+
+def _marked(data: Tensor, kind: str, requires_grad: bool) -> Any:
+    """A tensor whose class overrides calls must keep that class, so a flag says what a module is to make of it."""
+    result = data.detach().requires_grad_(requires_grad)
+    if type(result) is not type(data):
+        raise RuntimeError(
+            f"{kind}: detach() of a {type(data).__name__} must return that class, but gave a {type(result).__name__}"
+        )
+    setattr(result, "_is_param" if kind == "Parameter" else "_is_buffer", True)
+    return result
+
+
+class Parameter(Tensor, metaclass=_ParameterMeta):
     """A tensor that a module trains. It shares the memory of ``data``."""
 
     __slots__ = ()
+    __torch_function__ = _disabled_torch_function_impl
+    _is_param = True
 
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Self:
+        if isinstance(data, Tensor) and overrides(type(data)):
+            return _marked(data, "Parameter", requires_grad)
         bases: Any = cls, getattr(data, "_format", None)
         self = object.__new__(_with_format(*bases) if bases[1] else cls)
         _share(self, data)
-        self.requires_grad = bool(requires_grad)
+        Tensor.requires_grad.__set__(self, bool(requires_grad))  # type: ignore[attr-defined]
         return self
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -50,10 +71,23 @@ class Parameter(Tensor):
         return "Parameter containing:\n" + super().__repr__()
 
 
-class Buffer(Tensor):
+class _BufferMeta(type):
+    def __instancecheck__(cls, x: Any) -> bool:
+        return cls in type(x).__mro__ or (cls is Buffer and isinstance(x, Tensor) and hasattr(x, "_is_buffer"))
+
+
+class Buffer(Tensor, metaclass=_BufferMeta):
     """State that a module does not train. Unless ``persistent`` is False, it is part of the ``state_dict``."""
 
     __slots__ = ()
+    __torch_function__ = _disabled_torch_function_impl
+
+    def __new__(cls, data: Any = None, *args: Any, persistent: bool = True, **kwargs: Any) -> Self:
+        if isinstance(data, Tensor) and overrides(type(data)):
+            marked = _marked(data, "Buffer", data.requires_grad)
+            marked.persistent = persistent
+            return marked
+        return object.__new__(cls)
 
     def __init__(self, data: Tensor | None = None, *, persistent: bool = True) -> None:
         _share(self, data)

@@ -1,6 +1,6 @@
 """Optimizers."""
 
-from . import lr_scheduler, swa_utils
+from . import _module_paths, lr_scheduler, swa_utils
 from ._elementwise import ASGD, Adadelta, Adagrad, Adamax, NAdam, RAdam, RMSprop, Rprop
 from ._matrix import Adafactor, Muon
 from .adam import Adam, AdamW, SparseAdam

@@ -40,6 +40,28 @@ def register_optimizer_step_post_hook(hook: Hook) -> RemovableHandle:
     return RemovableHandle(_EVERY_STEP["post"], hook)
 
 
+def _use_grad_for_differentiable(step: F) -> F:
+    """For the optimizers of other libraries: record a step only if the setting ``differentiable`` is on."""
+
+    @functools.wraps(step)
+    def stepping(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
+        with enable_grad() if self.defaults["differentiable"] else no_grad():
+            return step(self, *args, **kwargs)
+
+    return cast(F, stepping)
+
+
+def _default_to_fused_or_foreach(
+    params: list[Tensor], differentiable: bool, use_fused: bool = False
+) -> tuple[bool, bool]:
+    """Whether another library's optimizer should take its fused form, or its form for lists. Neither is quicker."""
+    return False, False
+
+
+def _get_capturable_supported_devices(supports_xla: bool = True) -> list[str]:
+    return ["cuda"]
+
+
 def _with_hooks(step: F) -> F:
     @functools.wraps(step)
     def hooked(*args: Any, **kwargs: Any) -> Any:
@@ -113,6 +135,11 @@ class Optimizer:
     def _hooks(self) -> defaultdict[str, dict[int, Hook]]:
         """Made on demand, since wrappers of other optimizers often skip this constructor."""
         return defaultdict(dict)
+
+    def _accelerator_graph_capture_health_check(self) -> None:
+        """Other libraries' optimizers call this. No graph is ever being captured, so nothing can be wrong."""
+
+    _cuda_graph_capture_health_check = _accelerator_graph_capture_health_check
 
     def _parameters(self) -> list[Tensor]:
         return [param for group in self.param_groups for param in group["params"]]

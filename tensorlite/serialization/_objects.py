@@ -107,7 +107,7 @@ def tensor_of_class(build: Any, cls: type[Tensor], args: tuple[Any, ...], state:
     plain = build(*args)
     if not (isinstance(plain, Tensor) and issubclass(cls, Tensor)):
         raise damaged(f"it makes a tensor of the class {cls} from a {type(plain).__name__}")
-    return _with_attributes(plain if cls is Tensor else plain._alias(cls).requires_grad_(plain.requires_grad), state)
+    return _with_attributes(plain if cls is Tensor else plain._leaf(cls, plain.requires_grad), state)
 
 
 def get_layout(name: str) -> _device.layout:

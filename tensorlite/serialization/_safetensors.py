@@ -13,8 +13,16 @@ from .._operations._storage import own_flat
 from ..backends._kernels import raw
 from ._errors import BadFile, cut_short, damaged
 
-_DTYPES = {"BOOL": _dtypes.bool_, "BF16": _dtypes.bfloat16, "C64": _dtypes.complex64} | {
-    f"{name[0].upper()}{8 * dtype.itemsize}": dtype for name, dtype in _dtypes.BY_NAME.items() if name[0] in "fiu"
+_DTYPES = {
+    "BOOL": _dtypes.bool_,
+    "BF16": _dtypes.bfloat16,
+    "C64": _dtypes.complex64,
+    "F8_E4M3": _dtypes.float8_e4m3fn,
+    "F8_E5M2": _dtypes.float8_e5m2,
+} | {
+    f"{name[0].upper()}{8 * dtype.itemsize}": dtype
+    for name, dtype in _dtypes.BY_NAME.items()
+    if name[0] in "fiu" and dtype not in _dtypes.FLOAT8
 }
 
 

@@ -13,8 +13,9 @@ from .._dtypes import DType
 from .._operations._indexing import bounds
 from .._operations._typed import PREFIXES
 from .._shapes import Ints
-from ._pattern import Pattern
-from ._tensor import SparseTensor, build, entries
+from ._multiply import merged_values
+from ._pattern import InColumns, Pattern, positions
+from ._tensor import CSC, CSR, INDEX_NAMES, SparseTensor, build, entries
 
 
 def _integers(op: str, name: str, data: Any, ndim: int, values: Tensor) -> Tensor:
@@ -100,32 +101,81 @@ def sparse_csr_tensor(
 
     Unsorted or repeated columns are sorted and summed, or with ``check_invariants`` refused.
     """
-    op, values = "sparse_csr_tensor", _api.as_tensor(values, dtype, device)
-    shape = None if size is None else _shapes.as_shape(op, size)
+    values = _api.as_tensor(values, dtype, device)
+    pattern = _compressed(CSR, crow_indices, col_indices, values, size, check_invariants)
+    return _finished(build(pattern, values, CSR), requires_grad)
+
+
+@function(out=False)
+def sparse_csc_tensor(
+    ccol_indices: Any, row_indices: Any, values: Any, size: Ints | None = None, *, dtype: DType | None = None,
+    device: Any = None, requires_grad: bool = False, check_invariants: bool | None = None,
+) -> Tensor:  # fmt: skip
+    """Make a CSC matrix. It is like ``sparse_csr_tensor``, with columns in the place of rows."""
+    values = _api.as_tensor(values, dtype, device)
+    transpose = _compressed(CSC, ccol_indices, row_indices, values, size, check_invariants)
+    if not transpose.ordered:
+        transpose, values = transpose.merge.pattern, merged_values(transpose, values)
+    return _finished(build(InColumns(transpose), values, CSC), requires_grad)
+
+
+@function(out=False)
+def sparse_compressed_tensor(
+    compressed_indices: Any, plain_indices: Any, values: Any, size: Ints | None = None, *,
+    layout: _device.layout | None = None, **options: Any,
+) -> Tensor:  # fmt: skip
+    """Call ``sparse_csr_tensor`` or ``sparse_csc_tensor``, as ``layout`` says."""
+    if layout not in (CSR, CSC):
+        raise RuntimeError(f"sparse_compressed_tensor: the layout must be sparse_csr or sparse_csc, got {layout}")
+    make = sparse_csr_tensor if layout is CSR else sparse_csc_tensor
+    return make(compressed_indices, plain_indices, values, size, **options)
+
+
+def _compressed(
+    layout: _device.layout, pointers: Any, places: Any, values: Tensor, size: Ints | None, is_strict: bool | None
+) -> Pattern:
+    """The pattern of a CSR matrix, or of the transpose of a CSC one. A *line* is a row of that pattern."""
+    op, (pointers_name, places_name) = f"{layout.name}_tensor", INDEX_NAMES[layout]
+    line, across = ("row", "column") if layout is CSR else ("column", "row")
+    shape = None if size is None else _shapes.as_shape(op, size)[:: 1 if layout is CSR else -1]
     if values.ndim != 1 or (shape is not None and len(shape) != 2):
         raise NotImplementedError(f"{op}: makes only matrices with a vector of values. Use COO for batches and blocks.")
-    given = _integers(op, "crow_indices", crow_indices, 1, values)
-    starts, columns = given.long(), _integers(op, "col_indices", col_indices, 1, values)
-    if len(columns) != len(values):
-        raise RuntimeError(f"{op}: there are {len(columns)} columns but {len(values)} values")
+    given = _integers(op, pointers_name, pointers, 1, values)
+    starts, places = given.long(), _integers(op, places_name, places, 1, values)
+    if len(places) != len(values):
+        raise RuntimeError(f"{op}: there are {len(places)} {across}s but {len(values)} values")
     if len(starts) != (wanted := shape[0] + 1 if shape else max(len(starts), 1)):
-        raise RuntimeError(f"{op}: {wanted - 1} rows need {wanted} crow_indices, got {len(starts)}")
+        raise RuntimeError(f"{op}: {wanted - 1} {line}s need {wanted} {pointers_name}, got {len(starts)}")
     if (ends := (int(starts[0]), int(starts[-1]))) != (0, len(values)):
         raise RuntimeError(
-            f"{op}: crow_indices must run from 0 to the {len(values)} entries, not from {ends[0]} to {ends[1]}"
+            f"{op}: {pointers_name} must run from 0 to the {len(values)} entries, not from {ends[0]} to {ends[1]}"
         )
     if len(falls := (starts[1:] < starts[:-1]).nonzero()):
         at = int(falls[0])
-        raise RuntimeError(
-            f"{op}: crow_indices must never fall, but row {at} runs from {int(starts[at])} to {int(starts[at + 1])}"
-        )
-    columns, width = _coordinates(op, "column", columns, None if shape is None else shape[1])
+        first, last = int(starts[at]), int(starts[at + 1])
+        raise RuntimeError(f"{op}: {pointers_name} must never fall, but {line} {at} runs from {first} to {last}")
+    places, width = _coordinates(op, across, places, None if shape is None else shape[1])
     index_dtype = _dtypes.int32 if given._dtype is _dtypes.int32 else _dtypes.int64
     pattern = Pattern(
-        _shapes.as_shape(op, (len(starts) - 1, width)), [starts.diff().repeat_interleave(), columns], False, index_dtype
+        _shapes.as_shape(op, (len(starts) - 1, width)), [starts.diff().repeat_interleave(), places], False, index_dtype
     )
-    pattern.ordered = _is_ordered(op, pattern, check_invariants)
-    return _finished(build(pattern, values, True), requires_grad)
+    pattern.ordered = _is_ordered(op, pattern, is_strict)
+    return pattern
+
+
+@function()
+def _convert_indices_from_coo_to_csr(input: Tensor, size: int, *, out_int32: bool = False) -> Tensor:
+    """Return where each of ``size`` rows starts among the sorted row numbers ``input``, and where the last ends."""
+    return _api.searchsorted(input.long(), positions(size + 1, input), out_int32=out_int32)
+
+
+@function()
+def _convert_indices_from_csr_to_coo(
+    crow_indices: Tensor, col_indices: Tensor, *, out_int32: bool = False, transpose: bool = False
+) -> Tensor:
+    """Return the coordinates of a CSR matrix's entries: the rows and then the columns, unless ``transpose``."""
+    both = [crow_indices.long().diff().repeat_interleave(), col_indices.long()]
+    return _api.stack(both[::-1] if transpose else both).to(_dtypes.int32 if out_int32 else _dtypes.int64)
 
 
 @checked
@@ -138,8 +188,8 @@ def row_sparse_tensor(rows: Any, values: Any, size: Ints | None = None, **option
 
 def from_parts(layout: _device.layout, *parts: Any) -> Tensor:
     """The reverse of ``SparseTensor._parts``."""
-    if layout is _device.layout.sparse_csr:
-        return sparse_csr_tensor(*parts)
+    if layout in (CSR, CSC):
+        return sparse_compressed_tensor(*parts, layout=layout)
     return sparse_coo_tensor(*parts[:3], is_coalesced=any(parts[3:]))
 
 
@@ -163,7 +213,7 @@ def from_scipy(matrix: Any, *, dtype: DType | None = None, device: Any = None) -
 
 
 def to_scipy(input: Tensor) -> Any:
-    """Copy a sparse tensor into a SciPy ``csr_array`` or ``coo_array``."""
+    """Copy a sparse tensor into a SciPy array of the same format."""
     import scipy.sparse
 
     if not isinstance(input, SparseTensor):
@@ -171,7 +221,7 @@ def to_scipy(input: Tensor) -> Any:
     pattern, values = entries(input.detach().cpu(), input.ndim)
     data, *coordinates = (x.clone().numpy() for x in (values, *pattern.indices))
     result = scipy.sparse.coo_array((data, tuple(coordinates)), input._shape)
-    return result.tocsr() if input.is_sparse_csr else result
+    return result.asformat(input.layout.name.removeprefix("sparse_"))
 
 
 @checked
@@ -190,7 +240,7 @@ def rand(
         keys = _api.cat([keys, _api.randint(total, (count - len(keys),), **draw)])
         keys = Pattern((total,), [keys], False).merge.pattern.indices[0]
     pattern = Pattern((total,), [keys], False).merge.pattern.reshaped(shape)
-    result = build(pattern, 1 - _api.rand(count, dtype=dtype, **draw), True)
+    result = build(pattern, 1 - _api.rand(count, dtype=dtype, **draw), CSR)
     return (result if layout is None else result.to_sparse(layout=layout)).requires_grad_(requires_grad)
 
 

@@ -11,7 +11,7 @@ from .._api import cat
 from .._core import writes
 from .._core.tensor import Tensor
 from .._dispatch import Primitive
-from ._pattern import Pattern, take
+from ._pattern import Pattern, take, united
 from ._tensor import SparseTensor, build, entries
 
 # For these ops and operands, a zero gives zero whatever the other operand is, if that is finite.
@@ -37,9 +37,7 @@ def _aligned(sparse: list[SparseTensor]) -> tuple[Pattern, list[Tensor], Sequenc
     patterns, values = zip(*(entries(x, max(x.sparse_dim() for x in sparse)) for x in sparse))
     if all(each is patterns[0] for each in patterns):
         return patterns[0], list(values), ()
-    indices = [cat(parts) for parts in zip(*(each.indices for each in patterns))]
-    joined = Pattern(patterns[0].sizes, indices, False, patterns[0].index_dtype)
-    union, places = joined.merge.pattern, joined.places.split([each.count for each in patterns])
+    union, places = united(patterns)
     blanks = (_rest(x).expand(union.count, *values[0]._shape[1:]).clone() for x in sparse)
     return (
         union,
@@ -87,4 +85,4 @@ def pointwise(op: Primitive, operands: tuple[Any, ...], options: dict[str, Any])
         in_both = cat(places).bincount(minlength=pattern.count) == 2
         kept = (in_both | values.isnan().unsqueeze(-1).flatten(1).any(1)).nonzero()[:, 0]
         pattern, values = pattern.picked(kept, True), take(values, kept)
-    return build(pattern, values, sparse[0].is_sparse_csr, rest)
+    return build(pattern, values, sparse[0].layout, rest)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from typing import Any
 
@@ -184,11 +185,14 @@ def _bags(input: Tensor, offsets: Tensor | None, include_last_offset: bool) -> t
 
 
 def _largest_of_bags(values: Tensor, bags: Tensor, sizes: Tensor) -> Tensor:
-    """Sort each column by value and then by bag, which puts each bag's first maximum at its start."""
-    order = values.argsort(0, descending=True, stable=True)
-    order = order.gather(0, bags[order].argsort(0, stable=True))
-    starts = (sizes.cumsum(0) - sizes).clamp(max=len(bags) - 1)
-    return values.gather(0, order[starts]).masked_fill((sizes == 0).unsqueeze(1), 0)
+    """The first maximum of a bag gets all of the gradient."""
+    plain, shape, last = values.detach(), (len(sizes), values._shape[1]), len(bags) - 1
+    largest = plain.new_full(shape, -math.inf).index_reduce_(0, bags, plain, "amax")
+    if values.requires_grad or is_transformed():
+        places = arange(len(bags), device=bags.device).unsqueeze(1)
+        places = places.where((plain == largest[bags]) | plain.isnan(), last)
+        largest = values.gather(0, places.new_full(shape, last).index_reduce_(0, bags, places, "amin"))
+    return largest.masked_fill((sizes == 0).unsqueeze(1), 0)
 
 
 def embedding_bag(

@@ -12,12 +12,15 @@ from .._api import arange, cat, searchsorted
 from .._core import writes
 from .._core.modes import inference_mode
 from .._core.tensor import Tensor
-from .._dispatch import Primitive
+from .._dispatch import DEPENDS_ON_VALUES, Primitive
 from .._operations._indexing import GATHER
 from .._shapes import Shape
 from ..backends import _kernels
 
 _sort_keys = Primitive(_kernels.sort_keys, results=lambda keys: keys.shape, kinds="i")
+_union = Primitive(
+    _kernels.union, results=DEPENDS_ON_VALUES, kinds="i", tensors=("others",), extras=("merged", "places")
+)
 
 
 def take(x: Tensor, *index: Tensor) -> Tensor:
@@ -145,6 +148,40 @@ class Pattern:
         rows, columns = self.indices
         starts = cat([columns.new_zeros(1), columns.bincount(minlength=self.sizes[1]).cumsum(0)])
         return starts, take(rows, self.column_order)
+
+    @_derived
+    def in_columns(self) -> InColumns:
+        """The entries of an ordered matrix as ``column_order`` has them."""
+        self.transposed.transposed = self
+        return InColumns(self.transposed)
+
+
+def united(patterns: Sequence[Pattern]) -> tuple[Pattern, Sequence[Tensor]]:
+    """The entries that any of the patterns has, and for each pattern which of them its own are."""
+    first, counts = patterns[0], [each.count for each in patterns]
+    if len(patterns) == len(first.sizes) == 2 and first.ordered and patterns[1].ordered:  # a merge needs no sort
+        *indices, places = _union(*first.indices, others=patterns[1].indices, width=first.sizes[1])
+        return Pattern(first.sizes, indices, True, first.index_dtype), places.split(counts)
+    indices = [cat(parts) for parts in zip(*(each.indices for each in patterns))]
+    joined = Pattern(first.sizes, indices, False, first.index_dtype)
+    return joined.merge.pattern, joined.places.split(counts)
+
+
+class InColumns(Pattern):
+    """A matrix's distinct entries, column by column. Merging puts them row by row, which is how ops take them."""
+
+    def __init__(self, transpose: Pattern) -> None:
+        super().__init__(transpose.sizes[::-1], transpose.indices[::-1], False, transpose.index_dtype)
+        self.transpose = transpose
+
+    @property
+    def indices(self) -> tuple[Tensor, ...]:
+        return self.transpose.indices[::-1]
+
+    def _merged(self) -> Merge:
+        in_rows, order = self.transpose.transposed, self.transpose.column_order
+        in_rows.in_columns = self  # so that the results of ops share this pattern
+        return Merge(in_rows, order, order.new_ones(self.count + 1, dtype=_dtypes.bool_))
 
 
 class Compressed(Pattern):

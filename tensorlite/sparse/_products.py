@@ -35,7 +35,7 @@ def _sparse_times_sparse(a: Tensor, b: Tensor) -> Tensor:
     of_a, of_b = ranges(firsts, ends - firsts)
     indices = take(left.indices[0], of_a), take(right.indices[1], of_b)
     pattern = Pattern((len(a), b._shape[1]), indices, False, left.index_dtype)
-    return build(pattern, take(left_values, of_a) * take(right_values, of_b), a.is_sparse_csr).coalesce()
+    return build(pattern, take(left_values, of_a) * take(right_values, of_b), a.layout).coalesce()
 
 
 def _matrix_product(a: Tensor, b: Tensor, flip_a: bool = False, flip_b: bool = False) -> Tensor:
@@ -165,6 +165,18 @@ def addmm(mat: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: N
     return _api.addmm(mat, mat1, mat2, beta=beta, alpha=alpha)
 
 
+@function(out=False)
+def _sparse_addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
+    """The name of ``sparse.addmm`` among PyTorch's operators."""
+    return addmm(input, mat1, mat2, beta=beta, alpha=alpha)
+
+
+@function(out=False)
+def _sparse_mm_reduce_impl(input: Tensor, other: Tensor, reduce: str) -> tuple[Tensor, Tensor]:
+    """Return ``sparse.mm``, and an empty tensor in the place of the indices that PyTorch keeps for its backward."""
+    return mm(input, other, reduce), positions(0, other)
+
+
 def sampled_addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
     """Return ``beta * input + alpha * (mat1 @ mat2)`` at the entries of ``input`` alone."""
     if not isinstance(input, SparseTensor) or isinstance(mat1, SparseTensor) or isinstance(mat2, SparseTensor):
@@ -176,7 +188,7 @@ def sampled_addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1
     _check_alike("sampled_addmm", input, mat1, mat2)
     pattern, values = entries(input, 2)
     product = alpha * sampled(mat1, mat2.t(), pattern=pattern)
-    return build(pattern, product + beta * values if beta else product, input.is_sparse_csr)
+    return build(pattern, product + beta * values if beta else product, input.layout)
 
 
 sampled_addmm = checked(sampled_addmm, takes_out=True)

@@ -52,11 +52,11 @@ def _reduce(op: Primitive, x: SparseTensor, *, dims: Shape, keepdim: bool) -> Te
         totals = merged_values(groups, values) if kept else op(values, dims=(0,), keepdim=True)
     else:
         totals = _extremes(groups, values, math.prod(x._shape[dim] for dim in dims if dim < rank), op.name == "amax")
-    result = build(groups.merge.pattern, totals, x.is_sparse_csr) if kept else totals.sum(0, dtype=x._dtype)
+    result = build(groups.merge.pattern, totals, x.layout) if kept else totals.sum(0, dtype=x._dtype)
     if keepdim:
         result = result.reshape([1 if dim in dims else size for dim, size in enumerate(x._shape)])
-        return build(*entries(result, rank), x.is_sparse_csr) if kept else result
-    return result.to_dense() if x.is_sparse_csr else result
+        return build(*entries(result, rank), x.layout) if kept else result
+    return result if x.is_sparse else result.to_dense()
 
 
 @rule("mean")
@@ -91,11 +91,11 @@ def _over_stored(op: str, input: Tensor, dim: int, dtype: DType | None) -> Tenso
     (pattern, values), dim, rank = input._entries(), _shapes.wrap_dim(op, dim, input.ndim), input.sparse_dim()
     values = values.to(dtype or values._dtype)
     if dim >= rank or not values._dtype.is_floating_point:
-        return build(pattern, getattr(values, op)(max(dim - rank + 1, 0)), input.is_sparse_csr)
+        return build(pattern, getattr(values, op)(max(dim - rank + 1, 0)), input.layout)
     groups = _grouped(pattern, [at for at in range(rank) if at != dim])
     shifted = values - take(folded(values.detach(), groups.places, groups.merge.pattern.count, "amax"), groups.places)
     totals = take(merged_values(groups, powers := shifted.exp()), groups.places)
-    return build(pattern, powers / totals if op == "softmax" else shifted - totals.log(), input.is_sparse_csr)
+    return build(pattern, powers / totals if op == "softmax" else shifted - totals.log(), input.layout)
 
 
 @checked

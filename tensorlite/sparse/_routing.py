@@ -72,6 +72,8 @@ def _not_sparse(op: str) -> RuntimeError:
 class Router(CallHook, Mode):
     """The format of sparse tensors, which gets their primitives, and the hook that sees their public calls."""
 
+    rank = 2
+
     def __init__(self) -> None:
         self.fallbacks: Counter[str] = Counter()  # how often each op has made a sparse tensor dense
 
@@ -90,6 +92,9 @@ class Router(CallHook, Mode):
                 return _nothing_like(first, **kwargs)
             if name == "new" and isinstance(first, COOTensor):  # how older optimizers make a sparse update
                 return from_older_arguments(args[1:], first._dtype, first.device)
+            if name == "resize_as_" and isinstance(first, COOTensor) and not first._nnz():  # and an empty update
+                first.data = _nothing_like((*args, *kwargs.values())[1], dtype=first._dtype)
+                return first
             if name in ("zero_", "copy_") and isinstance(first, SparseTensor):
                 source = _nothing_like(first) if name == "zero_" else (*args, *kwargs.values())[1]
                 return self.write(name, first, source.to(first.device), None)
@@ -172,7 +177,7 @@ def _nothing_like(x: SparseTensor, *, layout: Any = None, requires_grad: bool = 
         return x.new_zeros(x._shape, requires_grad=requires_grad, **placement)
     with no_grad():
         pattern, values = x._cell
-        empty = build(pattern.picked(pattern.indices[0][:0], True), values[:0].clone(), x.is_sparse_csr)
+        empty = build(pattern.picked(pattern.indices[0][:0], True), values[:0].clone(), x.layout)
         return empty.to(**placement).requires_grad_(requires_grad)
 
 

@@ -14,7 +14,7 @@ from .._shapes import Shape
 from ..backends._backend import Backend
 from ._pattern import Pattern, ranges, take
 from ._routing import rule
-from ._tensor import SparseTensor, build, entries, values_at
+from ._tensor import COO, CSR, SparseTensor, build, entries, values_at
 
 
 @rule("view")
@@ -26,7 +26,7 @@ def _reshape(op: Primitive, x: SparseTensor, *, shape: Shape) -> Any:
     # At any of these ranks the dense blocks stay whole. With none, every element becomes an entry.
     rank = min(ranks, key=lambda rank: abs(len(shape) - rank - x.dense_dim()), default=len(shape))
     pattern, values = entries(x, None if ranks else x.ndim)
-    return build(pattern.reshaped(shape[:rank]), values.reshape(pattern.count, *shape[rank:]).clone(), x.is_sparse_csr)
+    return build(pattern.reshaped(shape[:rank]), values.reshape(pattern.count, *shape[rank:]).clone(), x.layout)
 
 
 @rule("permute")
@@ -35,28 +35,28 @@ def _permute(op: Primitive, x: SparseTensor, *, dims: Shape) -> Tensor:
     pattern, values = entries(x, rank)
     values = values.permute(0, *(dim - rank + 1 for dim in dims[rank:]))
     if dims[:rank] == (1, 0):
-        return build(pattern.transposed, take(values, pattern.column_order), x.is_sparse_csr)
+        return build(pattern.transposed, take(values, pattern.column_order), COO if x.is_sparse else CSR)
     unchanged = dims[:rank] == tuple(range(rank))
-    return build(pattern if unchanged else pattern.along(dims[:rank]), values.clone(), x.is_sparse_csr)
+    return build(pattern if unchanged else pattern.along(dims[:rank]), values.clone(), x.layout)
 
 
 @rule("expand", "contiguous")
 def _copy(op: Primitive, x: SparseTensor, shape: Shape | None = None) -> Any:
     pattern, values = x._entries()
-    return build(pattern, values.clone(), x.is_sparse_csr) if shape in (None, x._shape) else NotImplemented
+    return build(pattern, values.clone(), x.layout) if shape in (None, x._shape) else NotImplemented
 
 
 @rule("real", "imag", "dropout", "dropout_grad", "masked_dropout")
 def _on_values(op: Primitive, x: SparseTensor, **options: Any) -> Tensor:
     pattern, values = x._entries()
-    return build(pattern, op(values, **options), x.is_sparse_csr)
+    return build(pattern, op(values, **options), x.layout)
 
 
 @rule("to_device")
 def _moved(op: Primitive, x: SparseTensor, *, to: Backend, **options: Any) -> Tensor:
     pattern, values = x._entries()
     there = Pattern(pattern.sizes, [index.to(to) for index in pattern.indices], True, pattern.index_dtype)
-    return build(there, values.to(to), x.is_sparse_csr)
+    return build(there, values.to(to), x.layout)
 
 
 def _rows_at(pattern: Pattern, values: Tensor, rows: Tensor) -> tuple[Pattern, Tensor]:
@@ -89,7 +89,7 @@ def _slice(op: Primitive, x: SparseTensor, *, index: tuple[Any, ...]) -> Tensor:
         if wanted != range(size):
             pattern, values = _narrowed(pattern, values, dim, wanted)
     values = values[:, *items[rank:]].clone()
-    result = build(pattern.reshaped(tuple(sizes)), values, x.is_sparse_csr) if sizes else values.sum(0, dtype=x._dtype)
+    result = build(pattern.reshaped(tuple(sizes)), values, x.layout) if sizes else values.sum(0, dtype=x._dtype)
     for dim, item in enumerate(item for item in index if not isinstance(item, int)):
         result = result.unsqueeze(dim) if item is None else result
     return result
@@ -102,7 +102,7 @@ def _index(op: Primitive, x: SparseTensor, *, index: tuple[Tensor, ...]) -> Tens
     if len(index) == x.ndim:
         return values_at(x, wanted).view(shape)
     by_rows = x.reshape(math.prod(lead), *x._shape[len(index) :]) if len(index) > 1 else x
-    picked = build(*_rows_at(*entries(by_rows), wanted.keys()), x.is_sparse_csr)
+    picked = build(*_rows_at(*entries(by_rows), wanted.keys()), x.layout)
     return picked if len(shape) == 1 else picked.reshape(shape + x._shape[len(index) :])
 
 
@@ -116,4 +116,4 @@ def _cat(op: Primitive, *tensors: Any, dim: int) -> Tensor:
     indices[dim] = [part + start for part, start in zip(indices[dim], starts)]
     sizes = _shapes.with_size(patterns[0].sizes, dim, starts[-1])
     joined = Pattern(sizes, list(map(cat, indices)), dim == 0, patterns[0].index_dtype)
-    return build(joined, cat(values), tensors[0].is_sparse_csr)
+    return build(joined, cat(values), tensors[0].layout)

@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar, NoReturn, Self
 
 from .. import _device, _dtypes
 from .._api import searchsorted, stack, where
 from .._core import writes
 from .._core.description import describe
 from .._core.graph import Edges, Node
-from .._core.interception import CALL_HOOKS, is_transformed
+from .._core.interception import CALL_HOOKS, add_hook, is_transformed
 from .._core.modes import LOCAL, no_grad
+from .._core.overriding import _disabled_torch_function_impl
 from .._core.storage import NO_NOTES
 from .._core.tensor import Tensor
 from .._operations import _printing
 from .._operations._conversion import user_attributes
 from ..backends import _host
 from ._multiply import merged_values
-from ._pattern import Pattern, positions, take
+from ._pattern import InColumns, Pattern, positions, take
+
+COO, CSR, CSC = _device.layout.sparse_coo, _device.layout.sparse_csr, _device.layout.sparse_csc
+INDEX_NAMES = {COO: ("indices",), CSR: ("crow_indices", "col_indices"), CSC: ("ccol_indices", "row_indices")}
 
 
 class _Link(Node):
@@ -54,10 +58,13 @@ class SparseTensor(Tensor):
     _router: ClassVar[Any]  # the format of these tensors, and the call hook for them
     _is_sparse = True
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    __torch_function__ = _disabled_torch_function_impl
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         raise TypeError("make a sparse tensor with sparse_csr_tensor, sparse_coo_tensor or sparse.row_sparse_tensor")
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         if not hasattr(cls, "_format") or cls.__module__ == __name__:
             cls._format, cls.__module__ = cls, __package__
 
@@ -67,17 +74,22 @@ class SparseTensor(Tensor):
 
     def _entries(self) -> tuple[Pattern, Tensor]:
         """Distinct entries in order, and their values, through which gradients flow."""
-        (pattern, values), compressed = self._cell, self.is_sparse_csr
+        pattern, values = self._cell
         if not pattern.ordered:
             pattern, values = pattern.merge.pattern, merged_values(pattern, values)
-        values = values._off_the_tape()
-        _link("ValuesBackward0", self, values, lambda grad: build(pattern, grad.to_dense(), compressed))
-        return pattern, values
+        return pattern, self._linked(pattern, values)
+
+    def _linked(self, pattern: Pattern, values: Tensor) -> Tensor:
+        values, layout = values._off_the_tape(), self.layout
+        _link("ValuesBackward0", self, values, lambda grad: build(pattern, grad.to_dense(), layout))
+        return values
 
     def _parts(self) -> tuple[Any, ...]:
         """What a constructor needs, as files hold it."""
         if self.is_sparse_csr:
             return self.crow_indices(), self.col_indices(), self._cell[1], self.shape
+        if self.layout is CSC:
+            return self.ccol_indices(), self.row_indices(), self._cell[1], self.shape
         return stack(self._pattern.indices), self._cell[1], self.shape, self._pattern.ordered
 
     def _dense(self) -> Tensor:
@@ -94,7 +106,7 @@ class SparseTensor(Tensor):
     # What Tensor asks of its memory
 
     def _stored_values(self) -> Tensor:
-        if not self._pattern.ordered:
+        if self.is_sparse and not self._pattern.ordered:
             self._cell[:] = entries(self._reader())
         return self._cell[1]
 
@@ -144,7 +156,7 @@ class SparseTensor(Tensor):
         return *wrapped, user_attributes(self) or None
 
     def __repr__(self) -> str:
-        names = ("crow_indices", "col_indices", "values") if self.is_sparse_csr else ("indices", "values")
+        names = *INDEX_NAMES[self.layout], "values"
         parts = [
             f"{name}={_printing.bare_values(x)})".replace("\n", "\n" + " " * (8 + len(name)))
             for name, x in zip(names, self._parts())
@@ -157,14 +169,21 @@ class CSRTensor(SparseTensor):
     """A matrix that lists, row by row, the columns and the values of its entries."""
 
     __slots__ = ()
-    layout = _device.layout.sparse_csr
+    layout = CSR
+
+
+class CSCTensor(SparseTensor):
+    """A matrix that lists, column by column, the rows and the values of its entries."""
+
+    __slots__ = ()
+    layout = CSC
 
 
 class COOTensor(SparseTensor):
     """A tensor of any rank that lists the coordinates and the values of its entries. Repeated ones add up."""
 
     __slots__ = ()
-    layout = _device.layout.sparse_coo
+    layout = COO
 
 
 class RowSparseTensor(COOTensor):
@@ -183,14 +202,24 @@ class RowSparseTensor(COOTensor):
         return build(pattern.picked(kept, True), take(values, kept))
 
 
-def build(pattern: Pattern, values: Tensor, compressed: bool = False, fill: Tensor | None = None) -> SparseTensor:
-    """Make a tensor that shares ``values``. If ``compressed``, a matrix is CSR."""
-    if SparseTensor._router not in CALL_HOOKS:  # only now, so that programs with no sparse tensor pay nothing
-        CALL_HOOKS.append(SparseTensor._router)
-    shape, rank = pattern.sizes + values._shape[1:], len(pattern.sizes)
-    cls = CSRTensor if compressed and rank == len(shape) == 2 else RowSparseTensor if rank == 1 else COOTensor
-    if cls is CSRTensor and not pattern.ordered:
+def _arranged(pattern: Pattern, values: Tensor, layout: _device.layout) -> tuple[Pattern, Tensor]:
+    """Distinct entries, column by column for CSC, and otherwise row by row."""
+    if layout is CSC and isinstance(pattern, InColumns):
+        return pattern, values
+    if not pattern.ordered:
         pattern, values = pattern.merge.pattern, merged_values(pattern, values)
+    return (pattern.in_columns, take(values, pattern.column_order)) if layout is CSC else (pattern, values)
+
+
+def build(pattern: Pattern, values: Tensor, layout: _device.layout = COO, fill: Tensor | None = None) -> SparseTensor:
+    """Make a tensor that shares ``values``. A matrix has ``layout``, and any other tensor is COO."""
+    if SparseTensor._router not in CALL_HOOKS:  # only now, so that programs with no sparse tensor pay nothing
+        add_hook(SparseTensor._router)
+    shape, rank = pattern.sizes + values._shape[1:], len(pattern.sizes)
+    cls: type[SparseTensor] = RowSparseTensor if rank == 1 else COOTensor
+    if layout is not COO and rank == len(shape) == 2:
+        cls = CSRTensor if layout is CSR else CSCTensor
+        pattern, values = _arranged(pattern, values, layout)
     x = object.__new__(cls)
     x._cell, x._fill = [pattern, values._off_the_tape()], fill
     x._describe_as(describe(shape, values._dtype, values._backend, format=SparseTensor._router))
@@ -241,7 +270,7 @@ def values_at(x: Tensor, wanted: Pattern) -> Tensor:
 
 def overwrite(x: SparseTensor, source: SparseTensor) -> None:
     """Give ``x`` the entries and the history of ``source``, in its own class and dtype."""
-    pattern, values = entries(source, len(x._pattern.sizes))
+    pattern, values = _arranged(*entries(source, len(x._pattern.sizes)), x.layout)
     values = values.to(x._dtype)
     with no_grad():
         if pattern is x._pattern:
@@ -250,4 +279,4 @@ def overwrite(x: SparseTensor, source: SparseTensor) -> None:
             x._cell[:] = pattern, values.clone()
             writes.count_write(x)
     if LOCAL.state.recording:
-        x._set_node(build(pattern, values, x.is_sparse_csr)._node)
+        x._set_node(build(pattern, values, x.layout)._node)

@@ -20,8 +20,12 @@ from .._core.tensor import Tensor
 from .._operations import _casting
 from ..autograd.graph import saved_tensors_hooks
 from ..backends._selection import backend, get_backend
+from ..cuda import random as cuda_random
 
-__all__ = ["CheckpointError", "checkpoint", "checkpoint_sequential", "noop_context_fn", "set_checkpoint_early_stop"]
+__all__ = [
+    "CheckpointError", "checkpoint", "checkpoint_sequential", "get_device_states", "noop_context_fn",
+    "set_checkpoint_early_stop", "set_device_states",
+]  # fmt: skip
 
 _EARLY_STOP: ContextVar[bool | None] = ContextVar("tensorlite_early_stop", default=None)
 
@@ -43,6 +47,18 @@ def set_checkpoint_early_stop(enable: bool) -> Iterator[None]:
         yield
     finally:
         _EARLY_STOP.reset(token)
+
+
+def get_device_states(*args: Any) -> tuple[list[int], list[Tensor]]:
+    """Return the numbers of the GPUs that hold tensors among ``args``, and the state of each one's generator."""
+    devices = [x.get_device() for x in tensors_in(args) if x.is_cuda]
+    return devices, [cuda_random.get_rng_state(index) for index in devices]
+
+
+def set_device_states(devices: Sequence[int], states: Sequence[Tensor], *, device_type: str | None = None) -> None:
+    """Put back what ``get_device_states`` returned. ``device_type`` is only a hint."""
+    for index, state in zip(devices, states):
+        cuda_random.set_rng_state(state, index)
 
 
 class _Rerun:

@@ -19,7 +19,7 @@ from tensorlite.backends._kernels.attention import Scoring
 GPU, PORTABLE_ONLY = _cupy.backend().on(0), Backend("reference", np)
 FLOATS, WIDE = ("float32", "float64", "float16", "bfloat16"), ("float32", "float64")
 HALF = FLOATS[2:]
-EVERY = tuple(tl._dtypes.BY_NAME)
+EVERY = tuple(name for name in tl._dtypes.BY_NAME if "float8" not in name)  # CuPy refuses those
 CASES = []
 
 
@@ -60,7 +60,7 @@ case(
     lambda f, x: (f(x(2, 5, 3, 4, order=LAST), x(5, 1, 1)), f(x(3, 1), x(4)[::-1]), f(x(0, 2), x(2)), f(x(), x())),
 )
 OPTIONS = {"beta": 1.5, "threshold": 2.0, "slope": 0.2, "depth": 1.5, "rate": 0.7, "low": -0.5, "high": 1.0}
-OPTIONS |= {"delta": 0.75, "eps": 0.125}
+OPTIONS |= {"delta": 0.75, "eps": 0.125, "filler": 7.0}
 # Half precision differs only in its loads and stores, so formulas of each form stand for the rest.
 IN_HALF = """add subtract multiply divide remainder floor_divide maximum minimum abs negative square sqrt rsqrt exp log
     less signbit huber_loss""".split()

@@ -205,6 +205,7 @@ CASES = [
         "logsumexp", lambda T, x: (x.logsumexp(0), x.logsumexp((0, 1), True)), [*CUBE, [(0, 2)]], REAL, edges=[[NANS]]
     ),
     Case("count_nonzero", lambda T, x: (x.count_nonzero(), x.count_nonzero(1)), [[TIES]], EVERY),
+    Case("sum of a large mask", lambda T, x: (x > 0).repeat(1000, 1, 1).sum((0, 2)), CUBE),
     Case(
         "var", lambda T, x: (x.var(), x.var(False), x.var(1, keepdim=True), x.var((0, 1), correction=2)), CUBE, INEXACT
     ),

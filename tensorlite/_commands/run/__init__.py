@@ -10,9 +10,10 @@ import sys
 import types
 
 from ...backends._selection import set_default_backend
+from ...distributed._launching import inherit_rank
 from ...distributed._world import fail_job_at_exit
-from .ranks import inherit_rank
 
+ALIAS_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "path")  # it holds `torch` and its metadata
 _BACKEND = "_TENSORLITE_RUN_BACKEND"  # the environment is all that reaches every kind of child
 
 
@@ -23,11 +24,10 @@ def inherit_settings() -> None:
 
 
 def run(argv: list[str], is_module: bool, backend: str | None) -> None:
-    folder = os.path.join(os.path.dirname(os.path.abspath(__file__)), "path")
-    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [folder, os.environ.get("PYTHONPATH")]))
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [ALIAS_FOLDER, os.environ.get("PYTHONPATH")]))
     if backend is not None:
         os.environ[_BACKEND] = backend
-    sys.path.insert(0 if sys.flags.safe_path else 1, folder)  # where PYTHONPATH would have put it
+    sys.path.insert(0 if sys.flags.safe_path else 1, ALIAS_FOLDER)  # where PYTHONPATH would have put it
     sys.argv = argv
     try:
         if is_module:
@@ -65,6 +65,4 @@ def _report(error: Exception) -> None:
     frames = error.__traceback__
     while frames and frames.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
         frames = frames.tb_next
-    if isinstance(error, ImportError) and (error.name or "").startswith("torch."):
-        error.add_note("torch is tensorlite here, which does not support that part of PyTorch.")
     sys.excepthook(type(error), error.with_traceback(frames), frames)

@@ -4,7 +4,7 @@ from tensorlite.backends._numba.buffers import release_idle
 
 from . import amp
 
-__all__ = ["amp", "current_device", "device_count", "empty_cache", "is_available", "synchronize"]
+__all__ = ["amp", "current_device", "device_count", "empty_cache", "is_available", "set_device", "synchronize"]
 
 
 def is_available() -> bool:
@@ -17,6 +17,10 @@ def device_count() -> int:
 
 def current_device() -> str:
     return "cpu"
+
+
+def set_device(device: object) -> None:
+    """There is one CPU device, so nothing changes, whatever ``device`` is."""
 
 
 def empty_cache() -> None:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ... import _dtypes, _shapes
+from ..._core.interception import is_transformed
 from ..._core.tensor import Tensor
 from ..._dispatch import check_kind
 from ..._dispatch.publishing import function
@@ -145,4 +146,6 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "use_mm_fo
     left, right = (x.square().sum(-1, True) for x in (x1, x2))
     ones = [x.new_ones(x._shape) for x in (left, right)]
     squares = cat([-2 * x1, left, ones[0]], -1) @ cat([x2, ones[1], right], -1).mT
+    if not (squares.requires_grad or is_transformed()):
+        return squares.relu_().sqrt_()
     return squares.masked_fill(squares <= 0, 0).sqrt()  # the mask also stops the infinite slope at zero

@@ -430,3 +430,11 @@ def _standard_gamma(input: Tensor, generator: Generator | None = None) -> Tensor
     require(~(input < 0), "_standard_gamma: concentrations must not be negative")
     key = source_for("_standard_gamma", generator, input._backend).key
     return _gamma(input, key=key, least=_dtypes.finfo(input._dtype).tiny)
+
+
+@function(out=False)
+def _sample_dirichlet(input: Tensor, generator: Generator | None = None) -> Tensor:
+    """Return a probability vector for each vector of concentrations."""
+    check_kind("_sample_dirichlet", input._dtype, "f")
+    parts, limits = _standard_gamma(input.double(), generator), _dtypes.finfo(input._dtype)
+    return (parts / parts.sum(-1, True)).to(input._dtype).clamp(limits.tiny, 1 - limits.eps / 2)

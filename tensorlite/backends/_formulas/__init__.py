@@ -114,7 +114,7 @@ def _checked(compute: Kernel, requirements: tuple[Requirement, ...]) -> Kernel:
     @functools.wraps(compute)
     def checked(backend: Backend, *arrays: Array, **options: Any) -> Array:
         for holds, message, kinds in requirements:
-            if backend._dtype_of[arrays[0].dtype]._kind in kinds:
+            if backend._dtype_of[arrays[0].dtype]._kind in kinds and not any(0 in x.shape for x in arrays):
                 require(backend, holds.portable(backend, *arrays), (RuntimeError, message))
         return compute(backend, *arrays, **options)
 

@@ -5,7 +5,7 @@ from .checks import Complaint, checked_index, require
 from .conv import Window, conv, conv_input_grad, conv_weight_grad
 from .elementwise import add, divide, make_complex, multiply, rsqrt, subtract, where
 from .fourier import fft
-from .indexing import gather, index_bounds, replace_strided, scatter
+from .indexing import fold_into, gather, index_bounds, nonzero, replace_strided, scatter
 from .losses import label_spread, label_total
 from .memory import (
     assign,
@@ -32,8 +32,9 @@ from .norm import (
     softmax_grad,
 )
 from .optim import adam_step, sgd_step, step_all
-from .pooling import Spans, max_pool, max_pool_grad, sum_pool
+from .pooling import max_pool, max_pool_grad, sum_pool
 from .products import linear, matmul
 from .random import Key, dropout, integers, normal, permutation, uniform
-from .reduction import arg_extreme, argsort, cumsum, sum
-from .sparse import sampled_product, sort_keys, spmm
+from .reduction import arg_extreme, argsort, cumsum, extreme, integer_sum, mean, product, sum, sum_of_squares
+from .spans import Spans
+from .sparse import sampled_product, sort_keys, spmm, union

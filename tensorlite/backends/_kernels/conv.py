@@ -140,13 +140,35 @@ def _per_channel(backend: Backend, bias: Array, x: Array) -> Array:
     return backend.xp.reshape(bias, (bias.shape[0],) + (1,) * (x.ndim - 2))
 
 
-def _taps(window: Window, image: Shape) -> Iterator[tuple[Any, ...]]:
+def _taps(window: Window, positions: Shape) -> Iterator[tuple[Any, ...]]:
     """For each element of the filter, the index of all that it meets in the padded image."""
     along = [
         [slice(tap * dilation, tap * dilation + (count - 1) * step + 1, step) for tap in range(size)]
-        for size, dilation, step, count in zip(window.size, window.dilation, window.stride, window.output(image))
+        for size, dilation, step, count in zip(window.size, window.dilation, window.stride, positions)
     ]
     return ((..., *slices) for slices in itertools.product(*along))
+
+
+def _links(window: Window, image: Shape) -> Iterator[tuple[tuple[Any, ...], tuple[Any, ...]]]:
+    """Indices of the same elements in (batch, channel, *tap, *position) and in the padded image.
+
+    There is a pair for each tap or, if those are fewer, for each position.
+    """
+    positions, everything = window.output(image), slice(None)
+    if math.prod(window.size) <= math.prod(positions):
+        taps = itertools.product(*map(range, window.size))
+        return (((everything, everything, *tap, ...), met) for tap, met in zip(taps, _taps(window, positions)))
+    exchanged = window._replace(size=positions, stride=window.dilation, dilation=window.stride)
+    places = itertools.product(*map(range, positions))
+    return (((..., *place), met) for place, met in zip(places, _taps(exchanged, window.size)))
+
+
+def add_windows(backend: Backend, columns: Array, window: Window, image: Shape) -> Array:
+    """The transpose of laying windows out, from (batch, channel, *tap, *position)."""
+    padded = backend.xp.zeros(columns.shape[:2] + window.padded(image), dtype=columns.dtype)
+    for part, met in _links(window, image):
+        padded = memory.assign(backend, padded, met, padded[met] + columns[part])
+    return padded[(..., *window.interior(image))]
 
 
 def _columns(backend: Backend, x: Array, window: Window, groups: int) -> Array:
@@ -155,9 +177,9 @@ def _columns(backend: Backend, x: Array, window: Window, groups: int) -> Array:
     if window.padded(image) != image:
         padded = xp.zeros(x.shape[:2] + window.padded(image), dtype=x.dtype)
         x = padded if 0 in image else memory.assign(backend, padded, (..., *window.interior(image)), x)
-    columns = memory.empty(backend, (*x.shape[:2], math.prod(window.size), *window.output(image)), x.dtype)
-    for number, tap in enumerate(_taps(window, image)):
-        columns = memory.assign(backend, columns, (slice(None), slice(None), number, ...), x[tap])
+    columns = memory.empty(backend, (*x.shape[:2], *window.size, *window.output(image)), x.dtype)
+    for part, met in _links(window, image):
+        columns = memory.assign(backend, columns, part, x[met])
     return xp.reshape(columns, (x.shape[0], groups, -1, math.prod(window.output(image))))
 
 
@@ -181,11 +203,7 @@ def conv_input_grad_piece(
     if 0 in image:
         return xp.zeros(planes + image, dtype=grad.dtype)
     columns = products.matmul(backend, _grouped(backend, weight, groups, 0).mT, _grouped(backend, grad, groups, 1))
-    columns = xp.reshape(columns, (*planes, -1, *grad.shape[2:]))
-    padded = xp.zeros(planes + window.padded(image), dtype=grad.dtype)
-    for number, tap in enumerate(_taps(window, image)):
-        padded = memory.assign(backend, padded, tap, padded[tap] + columns[:, :, number, ...])
-    return padded[(..., *window.interior(image))]
+    return add_windows(backend, xp.reshape(columns, (*planes, *window.size, *grad.shape[2:])), window, image)
 
 
 @kernel

@@ -167,3 +167,41 @@ def lcm(a: Value, b: Value) -> Value:
 @formula
 def make_complex(real: Value, imag: Value) -> Value:
     return s.complex(real, imag)
+
+
+@formula
+def add_scaled(a: Value, b: Value, alpha: Value) -> Value:
+    return a + b * alpha
+
+
+@formula
+def addcmul(x: Value, a: Value, b: Value, value: Value) -> Value:
+    return x + value * a * b
+
+
+@formula
+def addcdiv(x: Value, a: Value, b: Value, value: Value) -> Value:
+    return x + value * a / b
+
+
+@formula
+def lerp(start: Value, end: Value, weight: Value) -> Value:
+    """Of floats. It goes from the nearer end, so it is exact at both."""
+    near_start = builtins.abs(weight) < 0.5
+    return s.where(near_start, start, end) + s.where(near_start, weight, weight - 1) * (end - start)
+
+
+@formula
+def nan_to_num(x: Value, *, filler: Value, high: Value, low: Value) -> Value:
+    return s.where(s.isnan(x), filler, s.where(x == math.inf, high, s.where(x == -math.inf, low, x)))
+
+
+@formula
+def frac(x: Value) -> Value:
+    return x - s.trunc(x)
+
+
+@formula
+def nearest_byte(x: Value) -> Value:
+    """The float that a pixel is rounded to."""
+    return s.floor(clamp.formula(x + 0.5, low=0.0, high=255.0))

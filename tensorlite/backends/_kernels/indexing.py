@@ -23,6 +23,12 @@ def index_bounds(backend: Backend, index: Array) -> tuple[int, int]:
     return int(backend.xp.min(index)), int(backend.xp.max(index))
 
 
+@kernel
+def nonzero(backend: Backend, mask: Array) -> Array:
+    """The places of the true elements in row-major order, with a row for each dimension."""
+    return backend.xp.astype(backend.xp.stack(backend.xp.nonzero(mask)), backend.xp.int64, copy=False)
+
+
 def _as_rows(backend: Backend, x: Array, index: Index) -> tuple[Array, Array, Shape]:
     """``x`` as a matrix, the rows that ``index`` picks, and the shape of ``x[index]``."""
     xp, rest = backend.xp, x.shape[len(index) :]
@@ -51,6 +57,12 @@ def scatter(backend: Backend, x: Array, index: Index, values: Array, accumulate:
 def scatter_reduce(backend: Backend, x: Array, values: Array, *, index: Index, combine: str) -> Array:
     """A copy of ``x`` with ``values`` folded in at ``index``, by the standard's function called ``combine``."""
     return _scattered(backend, x, index, values, combine)
+
+
+@kernel
+def fold_into(backend: Backend, x: Array, index: Index, values: Array, combine: str) -> Array:
+    """As ``scatter_reduce``, but a strided ``x`` may be written and returned."""
+    return scatter_reduce(backend, x, values, index=index, combine=combine)
 
 
 def _scattered(backend: Backend, x: Array, index: Index, values: Array, combine: str | None) -> Array:

@@ -21,6 +21,11 @@ def huber_loss(error: Value, *, delta: Value) -> Value:
     return s.where(size < delta, 0.5 * size * size, delta * (size - 0.5 * delta))
 
 
+@formula
+def huber_loss_grad(grad: Value, error: Value, *, delta: Value) -> Value:
+    return grad * s.minimum(s.maximum(error, -delta), delta)
+
+
 _NO_PROBABILITY = "binary_cross_entropy: all elements of {} should be between 0 and 1"
 
 

@@ -120,6 +120,9 @@ def cast(backend: Backend, x: Array, dtype: _dtypes.dtype) -> Array:
         return x
     if backend._dtype_of[x.dtype].is_complex and not dtype.is_complex:
         x = x != 0 if dtype is _dtypes.bool_ else xp.real(x)
+    if dtype is _dtypes.float8_e4m3fn:  # it has no infinity, and PyTorch saturates where NumPy gives NaN
+        limit = _dtypes.finfo(dtype).max
+        x = xp.clip(cast(backend, x, _dtypes.float32), -limit, limit)
     return convert(backend, x, native)
 
 

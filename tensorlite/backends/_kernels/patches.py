@@ -6,8 +6,7 @@ import math
 
 from ..._shapes import Shape
 from .._backend import Array, Backend, kernel
-from . import memory
-from .conv import Window, _columns, _taps
+from .conv import Window, _columns, add_windows
 
 
 @kernel
@@ -22,10 +21,6 @@ def unfold(backend: Backend, x: Array, *, window: Window) -> Array:
 @kernel
 def fold(backend: Backend, columns: Array, *, image: Shape, window: Window) -> Array:
     """The transpose of ``unfold``."""
-    xp, taps = backend.xp, math.prod(window.size)
-    planes = (columns.shape[0], columns.shape[1] // taps)
-    columns = xp.reshape(columns, (*planes, taps, *window.output(image)))
-    padded = xp.zeros(planes + window.padded(image), dtype=columns.dtype)
-    for number, tap in enumerate(_taps(window, image)):
-        padded = memory.assign(backend, padded, tap, padded[tap] + columns[:, :, number, ...])
-    return padded[(..., *window.interior(image))]
+    planes = (columns.shape[0], columns.shape[1] // math.prod(window.size))
+    columns = backend.xp.reshape(columns, (*planes, *window.size, *window.output(image)))
+    return add_windows(backend, columns, window, image)

@@ -2,29 +2,17 @@
 
 from __future__ import annotations
 
-import functools
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from ..._shapes import Shape, with_size
 from .._backend import Array, Backend, kernel
 from . import indexing, memory, reduction
+from .spans import Spans, cached_if_short
 
 
-class Spans(NamedTuple):
-    """Along one dimension, output ``i`` pools the inputs ``range(starts[i], stops[i], step)``.
-
-    Spans never reach into padding, so one description serves fixed and adaptive pooling alike.
-    """
-
-    starts: tuple[int, ...]
-    stops: tuple[int, ...]
-    step: int = 1
-
-
-@functools.lru_cache(16)
+@cached_if_short
 def _places(spans: Spans, size: int) -> tuple[np.ndarray, np.ndarray | None]:
     """The inputs of each window, and which of them are real, unless all are. A short window repeats its last one."""
     starts = np.array(spans.starts, np.int64)[:, None]

@@ -8,6 +8,8 @@ from typing import Any
 
 from ... import _dtypes
 from .._backend import Array, Backend, kernel
+from .elementwise import square
+from .memory import cast
 
 SHORT_SUM = 128  # this many float32 terms can be added one by one
 _WIDER = {_dtypes.float32: _dtypes.float64, _dtypes.complex64: _dtypes.complex128}
@@ -19,6 +21,36 @@ def sum(backend: Backend, x: Array, *, dims: tuple[int, ...], keepdim: bool = Fa
     xp = backend.xp
     running = x.dtype if math.prod(x.shape[dim] for dim in dims) <= SHORT_SUM else _accumulator(backend, x)
     return xp.astype(xp.asarray(xp.sum(x, axis=dims, dtype=running, keepdims=keepdim)), x.dtype, copy=False)
+
+
+@kernel
+def mean(backend: Backend, x: Array, *, dims: tuple[int, ...], keepdim: bool) -> Array:
+    return sum(backend, x, dims=dims, keepdim=keepdim) / math.prod([x.shape[dim] for dim in dims])
+
+
+@kernel
+def integer_sum(backend: Backend, x: Array, *, dims: tuple[int, ...], keepdim: bool) -> Array:
+    """The sum of bools or integers, as int64."""
+    return sum(backend, cast(backend, x, _dtypes.int64), dims=dims, keepdim=keepdim)
+
+
+@kernel
+def sum_of_squares(backend: Backend, x: Array, *, dims: tuple[int, ...], keepdim: bool) -> Array:
+    """Of floats."""
+    return sum(backend, square(backend, x), dims=dims, keepdim=keepdim)
+
+
+@kernel
+def product(backend: Backend, x: Array, *, dims: tuple[int, ...], keepdim: bool) -> Array:
+    """It is kept in a wider type, since like factors would all round one way."""
+    xp = backend.xp
+    return xp.astype(xp.asarray(xp.prod(x, axis=dims, dtype=_accumulator(backend, x), keepdims=keepdim)), x.dtype)
+
+
+@kernel
+def extreme(backend: Backend, x: Array, *, dims: tuple[int, ...], keepdim: bool, combine: str) -> Array:
+    """The ``maximum`` or the ``minimum``, which is NaN if any element is."""
+    return (backend.xp.max if combine == "maximum" else backend.xp.min)(x, axis=dims, keepdims=keepdim)
 
 
 @kernel
@@ -87,3 +119,10 @@ def top(backend: Backend, x: Array, *, k: int, dim: int, largest: bool) -> Array
     """The first ``k`` indices of an ``argsort``. Which of several equal elements it lists is open."""
     order = argsort(backend, x, dim=dim, descending=largest)
     return backend.xp.asarray(order[(*[slice(None)] * dim, slice(k), ...)], copy=True)
+
+
+@kernel
+def ranked(backend: Backend, x: Array, *, rank: int) -> Array:
+    """The index at ``rank`` in an ascending ``argsort`` of the last dimension, which it keeps."""
+    order = argsort(backend, x, dim=x.ndim - 1, descending=False)
+    return backend.xp.asarray(order[..., rank : rank + 1], copy=True)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._shapes import inverse, memory_order, with_size
 from .._backend import Array, Backend, kernel
+from .._keeping import kept
 from . import memory
 
 Taps = tuple[np.ndarray, np.ndarray | None]
@@ -25,6 +25,7 @@ class Resize(NamedTuple):
     antialias: bool
     precision: str  # the dtype that places are worked out in: it decides which input a nearest output gets
     transposed: bool = False
+    fixed_point: bool = False  # the weights are rounded to 16-bit integers, as PyTorch's are for uint8 pixels
 
 
 def cubic_weights(distance: Any, sharpness: float) -> tuple[Any, Any]:
@@ -62,10 +63,22 @@ def _forward_taps(resize: Resize) -> Taps:
     return np.clip(sources, 0, size - 1), _filter(name, np.abs(sources - places), -0.75)
 
 
-@functools.lru_cache(64)
+def _in_fixed_point(sources: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    weights = weights.copy()
+    for tap in range(1, len(sources)):  # taps past an edge read the same pixel, and are rounded as one
+        repeats = sources[tap] == sources[tap - 1]
+        weights[tap] += weights[tap - 1] * repeats
+        weights[tap - 1] *= ~repeats
+    scale = next((2.0**bits for bits in range(22) if weights.max() * 2.0 ** (bits + 1) + 0.5 >= 2**15), 2.0**22)
+    return np.trunc(weights * scale + np.copysign(0.5, weights)) / scale
+
+
+@kept
 def taps(resize: Resize) -> Taps:
     """The sources and their weights (None for ones), each as (tap, output). A source just past the end is no tap."""
     sources, weights = _forward_taps(resize)
+    if resize.fixed_point and weights is not None:
+        weights = _in_fixed_point(sources, weights)
     if not resize.transposed:
         return sources, weights
     order = np.argsort(sources, axis=None, kind="stable")[: np.count_nonzero(sources < resize.size)]

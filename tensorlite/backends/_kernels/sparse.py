@@ -14,6 +14,18 @@ def sort_keys(backend: Backend, keys: Array, *, bound: int) -> Array:
     return backend.xp.astype(backend.xp.argsort(keys, stable=True), backend.xp.int64)
 
 
+Entries = tuple[Array, Array]  # the rows and the columns of a matrix's distinct entries, in row-major order
+
+
+@kernel
+def union(backend: Backend, rows: Array, columns: Array, *, others: Entries, width: int) -> tuple[Array, Array, Array]:
+    """The entries that either of two matrices has, and which of them each of the first's and then the other's is."""
+    xp = backend.xp
+    keys = xp.concat([rows * width + columns, others[0] * width + others[1]])
+    distinct = xp.sort(xp.unique_values(keys))
+    return distinct // max(width, 1), distinct % max(width, 1), xp.astype(xp.searchsorted(distinct, keys), xp.int64)
+
+
 @kernel
 def spmm(backend: Backend, dense: Array, values: Array | None, starts: Array, columns: Array) -> Array:
     """A CSR matrix times ``dense``. With no ``values``, every entry is one. Columns may repeat, in any order."""

@@ -170,13 +170,12 @@ def _rounded(size: int) -> int:
     return -(-size // grain) * grain
 
 
-def zeros(shape: Shape, dtype: Any) -> np.ndarray:
+def zeros(shape: Shape, dtype: Any, clear: Callable[[np.ndarray], Any] = lambda array: array.fill(0)) -> np.ndarray:
     """A large array may never be touched in full, so it comes zeroed from the system, unless a block is idle."""
     size = math.prod(shape) * dtype.itemsize
     if size < _SMALLEST or (size > _MOST_FILLED and not _cache.has_idle(_rounded(size))):
         return _fresh(np.zeros, shape, dtype)
-    array = empty(shape, dtype)
-    array.fill(0)
+    clear(array := empty(shape, dtype))
     return array
 
 

@@ -49,12 +49,13 @@ _log = logging.getLogger("tensorlite")
 
 
 @functools.cache
-def _fingerprint() -> bytes:
+def fingerprint() -> bytes:
     """Everything that shapes the machine code. Hashing all sources catches edits to callees and constants."""
     here = Path(__file__).parent
-    sources = [path.read_bytes() for path in (*sorted(here.glob("*.py")), here.parent / "_kernels" / "rejection.py")]
+    sources = [path.read_bytes() for path in (*sorted(here.rglob("*.py")), here.parent / "_kernels" / "rejection.py")]
     build = (numba.__version__, llvmlite.__version__, llvm.get_process_triple(), target.CPU, target.FEATURES)
-    return hashlib.sha256(repr((sources, build, target.VECTOR_BYTES, target.REGISTERS)).encode()).digest()
+    shape = target.VECTOR_BYTES, target.REGISTERS, target.CONVERTS_FLOAT16, target.MASKS_BYTES
+    return hashlib.sha256(repr((sources, build, shape)).encode()).digest()
 
 
 @functools.cache
@@ -68,6 +69,47 @@ def _machine() -> Any:
 @functools.cache
 def _loader() -> Any:
     return llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
+
+
+def assemble(code: str, entry: str, symbol: str, unrolls: bool = True) -> bytes:
+    """An object file of LLVM code, in which only the function ``entry`` can be seen, as ``symbol``."""
+    module = llvm.parse_assembly(code)
+    module.triple, module.data_layout = _machine().triple, str(_machine().target_data)
+    for value in (*module.functions, *module.global_variables):
+        if value.name == entry:
+            value.name = symbol
+        elif not value.is_declaration:
+            value.linkage = "internal"
+    tuning = llvm.create_pipeline_tuning_options(speed_level=3 if unrolls else 1)
+    tuning.loop_vectorization = tuning.slp_vectorization = False  # the kernels spell their vectors out
+    tuning.loop_unrolling = unrolls
+    builder = llvm.create_pass_builder(_machine(), tuning)
+    passes = builder.getModulePassManager()
+    passes.add_ipsccp_pass()  # these find that subroutines never fail, and drop the code that would report it
+    passes.add_simplify_cfg_pass()
+    passes.add_global_dead_code_eliminate_pass()
+    passes.run(module, builder)
+    outside = {each.name for each in module.functions if each.is_declaration and not each.name.startswith("llvm.")}
+    if outside - _C_LIBRARY:  # loading this in a later process would abort it
+        raise RuntimeError(f"the kernel {symbol} must not raise or allocate, but calls {sorted(outside)}")
+    return _machine().emit_object(module)
+
+
+_addresses: dict[str, int] = {}
+
+
+def load(symbol: str, title: str, make: Callable[[str], bytes]) -> int:
+    """Where a kernel's code is. Unless the cache has its object file, ``make(symbol)`` gives that."""
+    if symbol not in _addresses:
+        with COMPILING:
+            if symbol not in _addresses:
+                if (code := cache.read(symbol)) is None:
+                    _log.info("compiling the kernel %s; later runs load it from disk", title)
+                    cache.write(symbol, code := make(symbol))
+                _loader().add_object_file(llvm.ObjectFileRef.from_data(code))
+                _loader().finalize_object()
+                _addresses[symbol] = _loader().get_function_address(symbol)
+    return _addresses[symbol]
 
 
 def _unpacker(kinds: list[Any]) -> Any:
@@ -88,7 +130,7 @@ def _unpacker(kinds: list[Any]) -> Any:
 
 
 _NULL = ctypes.c_void_p()
-_NULL_AT = ctypes.addressof(_NULL)
+NULL_AT = ctypes.addressof(_NULL)
 DATA_AT = object.__basicsize__  # in NumPy's C interface, the data pointer follows the object header
 
 
@@ -118,7 +160,7 @@ class Compiled:
         slots, floats = list(args), args[0].dtype
         for position, dtype in self.arrays:
             if (x := args[position]) is None:
-                slots[position] = _NULL_AT
+                slots[position] = NULL_AT
                 continue
             wanted = floats if dtype is None else dtype
             if not isinstance(x, np.ndarray) or (x.dtype is not wanted and x.dtype != wanted):
@@ -130,23 +172,12 @@ class Compiled:
     def address(self, itemsize: int) -> int:
         """Where the code for ``void(int64 number, void *block, void *scratch)`` is, for floats of this size."""
         if itemsize not in self.addresses:
-            with COMPILING:
-                if itemsize not in self.addresses:
-                    self.addresses[itemsize] = self._load(itemsize)
+            make = functools.partial(self._compile, types.float32 if itemsize == 4 else types.float64)
+            self.addresses[itemsize] = load(self.symbol(itemsize), f"{self.name}.float{8 * itemsize}", make)
         return self.addresses[itemsize]
 
     def symbol(self, itemsize: int) -> str:
-        return f"{self.name}.float{8 * itemsize}.{_fingerprint().hex()[:32]}"
-
-    def _load(self, itemsize: int) -> int:
-        code = cache.read(symbol := self.symbol(itemsize))
-        if code is None:
-            _log.info("compiling the %s kernel for float%d; later runs load it from disk", self.name, 8 * itemsize)
-            code = self._compile(types.float32 if itemsize == 4 else types.float64, symbol)
-            cache.write(symbol, code)
-        _loader().add_object_file(llvm.ObjectFileRef.from_data(code))
-        _loader().finalize_object()
-        return _loader().get_function_address(symbol)
+        return f"{self.name}.float{8 * itemsize}.{fingerprint().hex()[:32]}"
 
     def _compile(self, floats: Any, symbol: str) -> bytes:
         elements = {"Floats": floats, "Doubles": types.float64, "Int64s": types.int64, "Bools": types.uint8}
@@ -161,23 +192,4 @@ class Compiled:
             body(number, *(unpack(block) + (scratch,)))  # noqa: RUF005
 
         chosen = entry_with_scratch if self.takes_scratch else entry
-        code, name = translate(chosen, types.int64, types.CPointer(types.int64), kinds["Floats"])
-        module = llvm.parse_assembly(code)
-        module.triple, module.data_layout = _machine().triple, str(_machine().target_data)
-        for value in (*module.functions, *module.global_variables):
-            if value.name == name:
-                value.name = symbol
-            elif not value.is_declaration:
-                value.linkage = "internal"
-        tuning = llvm.create_pipeline_tuning_options(speed_level=3)
-        tuning.loop_vectorization = tuning.slp_vectorization = False  # the kernels spell their vectors out
-        builder = llvm.create_pass_builder(_machine(), tuning)
-        passes = builder.getModulePassManager()
-        passes.add_ipsccp_pass()  # these find that subroutines never fail, and drop the code that would report it
-        passes.add_simplify_cfg_pass()
-        passes.add_global_dead_code_eliminate_pass()
-        passes.run(module, builder)
-        outside = {each.name for each in module.functions if each.is_declaration and not each.name.startswith("llvm.")}
-        if outside - _C_LIBRARY:  # loading this in a later process would abort it
-            raise RuntimeError(f"the kernel {self.name} must not raise or allocate, but calls {sorted(outside)}")
-        return _machine().emit_object(module)
+        return assemble(*translate(chosen, types.int64, types.CPointer(types.int64), kinds["Floats"]), symbol)

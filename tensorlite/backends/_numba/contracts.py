@@ -19,6 +19,7 @@ from .._kernels import Spans, Window, adam_step, sgd_step
 from .._kernels.attention import Scoring
 from .._kernels.recurrent import GATES, Recurrence
 from .._kernels.resampling import Resize
+from .._kernels.spans import cached_if_short
 from .._kernels.twisted import mask_length
 
 _INT64 = np.dtype(np.int64)
@@ -129,11 +130,14 @@ def _along(x: Array, *others: Array, dim: int) -> bool:
     return 0 <= dim < x.ndim and _are(x.dtype, x.shape, *others)
 
 
+@cached_if_short
+def _lie_within(spans: Spans, size: int) -> bool:
+    starts, stops, step = spans
+    return bool(step > 0 and 0 < len(starts) == len(stops) and np.min(starts) >= 0 and np.max(stops) <= size)
+
+
 def _pool(x: Array, *, spans: tuple[Spans, ...], **options: Any) -> bool:
-    return 0 < len(spans) == x.ndim - 2 <= 3 and all(
-        each.step > 0 and 0 < len(each.starts) == len(each.stops) and min(each.starts) >= 0 and max(each.stops) <= size
-        for each, size in zip(spans, x.shape[2:])
-    )
+    return 0 < len(spans) == x.ndim - 2 <= 3 and all(map(_lie_within, spans, x.shape[2:]))
 
 
 def _max_pool_grad(grad: Array, *, indices: Array, image: Shape) -> bool:
@@ -142,6 +146,15 @@ def _max_pool_grad(grad: Array, *, indices: Array, image: Shape) -> bool:
 
 def _resample(x: Array, *, dim: int, resize: Resize) -> bool:
     return x.shape[dim] == (resize.outputs if resize.transposed else resize.size)
+
+
+def _bilinear_sample(images: Array, y: Array, x: Array, *, slopes: Any) -> bool:
+    is_batch = images.ndim == 4 and y.ndim == 2 and images.size > 0 and y.size > 0
+    return is_batch and _are(images.dtype, (len(images), y.shape[1]), y, x)
+
+
+def _bilinear_spread(values: Array, y: Array, x: Array, *, image: Shape, slopes: Any) -> bool:
+    return values.ndim == 3 and len(image) == 2 and _are(values.dtype, values.shape[::2], y, x)
 
 
 def _attention(q: Array, k: Array, v: Array, mask: Array | None, *, how: Scoring) -> bool:
@@ -234,6 +247,15 @@ def _sort_keys(keys: Array, bound: int) -> bool:
     return keys.ndim == 1 and bound > 0 and _is_index(keys, 0, bound)
 
 
+def _union(rows: Array, columns: Array, *, others: tuple[Array, Array], width: int) -> bool:
+    """Entries that are out of order give a wrong union, but touch no other memory."""
+    return _are(_INT64, (len(rows),), rows, columns) and _are(_INT64, (len(others[0]),), *others)
+
+
+def _top(x: Array, *, k: int, dim: int, largest: bool) -> bool:
+    return 0 <= dim < x.ndim and 0 < k <= x.shape[dim]
+
+
 def _is_run(dtype: Any, least: int, *arrays: Array) -> bool:
     """Whether each is a vector of at least so many elements, with no gaps."""
     return all(x.dtype == dtype and x.ndim == 1 and len(x) >= least and x.flags.c_contiguous for x in arrays)
@@ -255,12 +277,13 @@ def _rejection_steps(out: Array, law: str, first: Array, second: Array, u: Array
 
 
 _BY_KERNEL: dict[str, Callable[..., bool]] = {
-    "assign": _checks_itself,
     "attention": _attention,
     "attention_grad": _attention_grad,
     "batch_moments": _one_array,
     "batch_norm": _batch_norm,
     "batch_norm_grad": _batch_norm_grad,
+    "bilinear_sample": _bilinear_sample,
+    "bilinear_spread": _bilinear_spread,
     "coin_bits": _checks_itself,
     "concat": _concat,
     "conv_input_grad_piece": _conv_input_grad,
@@ -277,8 +300,10 @@ _BY_KERNEL: dict[str, Callable[..., bool]] = {
     "matmul": _matmul,
     "max_pool": _pool,
     "max_pool_grad": _max_pool_grad,
+    "nonzero": lambda mask: mask.dtype == np.bool and mask.ndim > 0,
     "normal_blocks": lambda uniforms: _is_run(uniforms.dtype, 0, uniforms) and not len(uniforms) % 16,
     "picks": _picks,
+    "prepared_matmul": _matmul,
     "recurrent": _recurrent,
     "recurrent_grad": _recurrent_grad,
     "rejection_steps": _rejection_steps,
@@ -291,18 +316,17 @@ _BY_KERNEL: dict[str, Callable[..., bool]] = {
     "sort_keys": _sort_keys,
     "spmm": _spmm,
     "step_all": _step_all,
-    "sum": _one_array,
     "sum_pool": _pool,
     "times_bits": lambda x, *, bits, scale: _is_run(_INT64, mask_length(x.size), bits),
+    "top": _top,
     "twister_uniforms": lambda count, twister, dtype, scale, shift: dtype in (np.float32, np.float64),
     "twister_words": _checks_itself,
+    "union": _union,
 }
 
 
-def guarded(module: str, name: str, kernel: Kernel) -> Kernel:
-    """The kernel behind its contract, which it must have. Maps need none, as they broadcast their operands."""
-    if module == "maps":
-        return kernel
+def guarded(name: str, kernel: Kernel) -> Kernel:
+    """The kernel behind its contract, which it must have."""
     fits = _BY_KERNEL[name]
 
     def checked(*args: Any, **options: Any) -> Any:

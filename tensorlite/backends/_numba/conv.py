@@ -12,6 +12,7 @@ import numpy as np
 
 from ..._shapes import Shape, dense_strides
 from .._backend import Array
+from .._keeping import kept
 from .._kernels import Window
 from . import buffers
 from .compiler import Floats, Int64s
@@ -32,7 +33,7 @@ def _pad(item: int, out: Floats, x: Floats, starts: Int64s, rows: int, length: i
         clear(out, stop, (starts[row + 1] if row + 1 < rows else size) - stop)
 
 
-@functools.lru_cache(64)
+@kept
 def _frame(shape: Shape, before: Shape, after: Shape) -> tuple[Shape, Array]:
     """The shape of a padded channels-last batch, and where in it each row of the images starts."""
     padded = (shape[0], *map(sum, zip(before, shape[1:-1], after)), shape[-1])

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ..._shapes import Order, Shape, channels_last_order, inverse, memory_order, with_size
+from ..._shapes import Order, Shape, channels_last_order, inverse, memory_order
 from .. import _host
 from .._backend import Array
+from .._keeping import kept
 from . import buffers
 from .compiler import Floats, Int64s
 from .frontend import inline
@@ -20,15 +21,11 @@ from .simd import advanced, lanes, load, store, transpose_tile, zeros
 ITEM = 1 << 13  # elements in one item of a kernel that is bound by memory
 _TILE = 64  # the side of the block that one item transposes
 
-_short_offsets, _long_offsets = functools.lru_cache(1024)(_host.offsets), functools.lru_cache(48)(_host.offsets)
 
-
+@kept
 def offsets(shape: Shape, strides: Shape) -> np.ndarray:
     """Where each element of a strided array is. Kernels walk these tables, and so take any layout."""
-    count = math.prod(shape)
-    return (_short_offsets if count <= 1 << 12 else _long_offsets if count <= 1 << 17 else _host.offsets)(
-        shape, strides
-    )
+    return _host.offsets(shape, strides)
 
 
 @functools.lru_cache(1024)
@@ -152,6 +149,12 @@ def _plan(shape: Shape, to: Shape, at: Shape) -> tuple[Any, ...] | None:
     return outer, rows, columns, None if down is across else tables
 
 
+def is_transposition(target: Array, source: Array) -> bool:
+    """Whether ``copy_into`` would turn tiles in registers."""
+    plan = _plan(target.shape, steps(target), steps(source))
+    return plan is not None and plan[3] is not None and min(plan[1:3]) >= 8
+
+
 def copy_into(target: Array, source: Array) -> Array:
     """Copy between arrays of one shape and float type that do not overlap."""
     plan = _plan(target.shape, steps(target), steps(source)) if target.size >= ITEM else None
@@ -165,14 +168,6 @@ def copy_into(target: Array, source: Array) -> Array:
     else:
         items = target.size // (rows * columns) * items_for(rows, _TILE) * items_for(columns, _TILE)
         _transpose(items, target, source, outer, len(outer), offsets(*tables[0]), rows, offsets(*tables[1]), columns)
-    return target
-
-
-def assign(target: Array, index: tuple[Any, ...], values: Array) -> Any:
-    part = target[index]
-    if (part.shape, part.dtype) != (values.shape, values.dtype) or np.may_share_memory(part, values):
-        return NotImplemented
-    copy_into(part, values)
     return target
 
 
@@ -213,16 +208,6 @@ def dense_order(x: Array) -> Order | None:
     """The order of the dimensions in memory, if the elements fill it with no gaps."""
     order = tuple(range(x.ndim)) if x.flags.c_contiguous else memory_order(x.strides)
     return order if x.transpose(order).flags.c_contiguous else None
-
-
-def concat(arrays: tuple[Array, ...], dim: int) -> Array:
-    """The result is laid out like the largest operand."""
-    largest, start = max(arrays, key=lambda x: x.size), 0
-    shape = with_size(largest.shape, dim, sum(x.shape[dim] for x in arrays))
-    out = empty_in(dense_order(largest) or tuple(range(largest.ndim)), shape, largest.dtype)
-    for x in arrays:
-        copy_into(out[(slice(None),) * dim + (slice(start, start := start + x.shape[dim]),)], x)
-    return out
 
 
 def channels_last(x: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Batch norm, group norm and column sums, on stacks of (rows, channels) matrices, with vectors across the channels.
+"""Batch norm and group norm, on stacks of (rows, channels) matrices, with vectors across the channels.
 
 A row-major image has the channels outermost. It stays so, as a stack of planes with vectors along each.
 """
@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from ..._shapes import channels_last_order, inverse
+from ..._shapes import channels_last_order
 from .._backend import Array
 from . import buffers
 from .compiler import Doubles, Floats
-from .copying import ITEM, blocks, channels_last, channels_second, dense, dense_order, items_for
+from .copying import ITEM, blocks, channels_last, channels_second, dense, items_for
 from .frontend import inline
 from .pool import parallel
 from .simd import advanced, fma, given, lane_numbers, lane_sum, lanes, load, splat, store, to_double, where, zeros
@@ -167,24 +167,6 @@ def _scaled(stack: int, x: Array, mean: Array, scale: Array, shift: Any, other: 
     terms = terms if fold == 1 else np.tile(terms, fold)
     _scale_columns(stack * items_for(rows, block), out, x, other, terms, rows, columns, block)
     return channels_second(out)
-
-
-def sum(x: Array, *, dims: tuple[int, ...], keepdim: bool = False) -> Any:
-    """Takes sums over dimensions that are together in memory, such as a bias gradient or the rows of a matrix."""
-    order = dense_order(x)
-    places = sorted(map(order.index, dims)) if order else []
-    if not order or not places or places[-1] - places[0] >= len(dims):
-        return NotImplemented
-    sizes = [x.shape[dim] for dim in order]
-    stack, columns = math.prod(sizes[: places[0]]), math.prod(sizes[places[-1] + 1 :])
-    if x.size < 32 * stack * columns or stack * columns == 1:
-        return NotImplemented
-    if columns == 1:
-        totals = _plane_sums(stack, x.transpose(order).reshape(stack, -1, 1), None, None, None)[0].astype(x.dtype)
-    else:
-        totals = _column_sums(stack, x.transpose(order).reshape(-1, columns), None, None, None)[0].astype(x.dtype)
-    totals = totals.reshape([1 if dim in dims else x.shape[dim] for dim in order]).transpose(inverse(order))
-    return totals if keepdim else totals.squeeze(dims)
 
 
 def _moments(stack: int, x: Array) -> tuple[Array, Array]:

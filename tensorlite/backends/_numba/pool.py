@@ -205,6 +205,17 @@ def _scratch(threads: int, size: int) -> tuple[np.ndarray, int, int]:
     return _KEPT.areas, _KEPT.address, _KEPT_BYTES
 
 
+def run(code: int, items: int, block: bytes, scratch: int = 0) -> None:
+    """Call machine code for each item, with a block of arguments and so many bytes of scratch."""
+    pool = _current()
+    _alive, address, step = _scratch(pool.size, scratch) if scratch else (None, 0, 0)
+    if items > 1:
+        pool.wake()
+    shared, arguments = id(pool.shared) + DATA_AT, id(block) + _BYTES_AT
+    job = _launch.layout.pack(shared, pool.stretches, code, arguments, address, step, _YIELD_AT)
+    pool.launch(int(items), job, None)
+
+
 class parallel(Compiled):
     """Decorates ``body(item, *arguments)``. Calling it with ``(items, *arguments)`` runs every item, on all threads.
 
@@ -214,10 +225,5 @@ class parallel(Compiled):
     """
 
     def __call__(self, items: int, *args: Any, scratch: int = 0) -> None:
-        code, pool, block = self.address(args[0].itemsize if self.has_floats else 8), _current(), self.pack(*args)
-        _alive, address, step = _scratch(pool.size, int(scratch) * args[0].itemsize) if scratch else (None, 0, 0)
-        if items > 1:
-            pool.wake()
-        shared, arguments = id(pool.shared) + DATA_AT, id(block) + _BYTES_AT
-        job = _launch.layout.pack(shared, pool.stretches, code, arguments, address, step, _YIELD_AT)
-        pool.launch(int(items), job, None)
+        code = self.address(args[0].itemsize if self.has_floats else 8)
+        run(code, items, self.pack(*args), int(scratch) * args[0].itemsize)

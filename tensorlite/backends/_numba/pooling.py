@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 
 from ..._shapes import Shape
 from .._backend import Array
-from .._kernels import Spans
+from .._kernels.spans import Spans, cached_if_short
 from . import buffers
 from .compiler import Floats, Int64s
 from .copying import ITEM, blocks, channels_last, channels_second, items_for
@@ -21,16 +20,19 @@ from .simd import advanced, given, lanes, load, splat, store, where, zeros
 _CHANNEL_BLOCK = 64
 
 
-@functools.lru_cache(64)
+@cached_if_short
 def _table(spans: Spans, size: int) -> np.ndarray:
-    return np.array([size, len(spans.starts), spans.step, *(end for pair in zip(*spans[:2]) for end in pair)], np.int64)
+    table = np.empty(3 + 2 * len(spans.starts), np.int64)
+    table[:3], table[3::2], table[4::2] = (size, len(spans.starts), spans.step), spans.starts, spans.stops
+    return table
 
 
 @inline
 def _span(table: Int64s, position: int) -> tuple[int, int, int]:
     """The start and the stop for the last coordinate of a flat ``position``, and the rest of that position."""
-    place = position % table[1]
-    return table[3 + 2 * place], table[4 + 2 * place], position // table[1]
+    rest = position if table[1] == 1 else position // table[1]  # a division can take longer than a window
+    place = position - rest * table[1]
+    return table[3 + 2 * place], table[4 + 2 * place], rest
 
 
 @parallel

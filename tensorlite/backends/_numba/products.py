@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
+import struct
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +13,9 @@ import numpy as np
 from ..._shapes import Shape, dense_strides
 from .._backend import Array
 from . import buffers
-from .compiler import Floats, Int64s, Scratch
+from .compiler import DATA_AT, NULL_AT, Floats, Int64s, Scratch
 from .copying import add_up, blocks, broadcast_steps, copy_into, dense, items_for, offsets, steps
-from .pool import parallel
+from .pool import parallel, run
 from .simd import advanced, given, lanes, zeros
 from .target import VECTOR_BYTES
 from .threads import get_num_threads
@@ -39,6 +41,7 @@ _ENOUGH_ITEMS = 32
 _MOST_KEPT = 1 << 12
 _AS_IT_IS, _COPIED, _TRANSPOSED, _LANEWISE = range(4)  # how an item gets at the right operand
 
+_OPERANDS = struct.Struct("4q")  # the kernel's first arguments
 _PACKED_ROWS = offsets((_ROW_BLOCK // TILE_ROWS, TILE_ROWS), (PACKED_TILE, 1))
 _LEFT_ROOM = _ROW_BLOCK // TILE_ROWS * PACKED_TILE
 
@@ -233,10 +236,38 @@ def contract(out: Array, a: Array, b: Array, bias: Array | None, batch_dims: int
         add_up(out, target)
 
 
+def _is_better_turned(a: Array, b: Array) -> bool:
+    rows, columns = a.shape[-2], b.shape[-1]
+    return _cost(columns, rows, a.strides[-2], a.itemsize) < 0.75 * _cost(rows, columns, b.strides[-1], a.itemsize)
+
+
+def prepared_matmul(a: Array, b: Array, bias: Array | None) -> Callable[..., Array] | None:
+    """``matmul`` for all operands with the layouts of these, if that is one launch on two matrices as they lie."""
+    is_plain = a.ndim == b.ndim == 2 and min(b.shape) > 1 and b.itemsize in b.strides
+    if not is_plain or _is_better_turned(a, b) or not (bias is None or bias.flags.c_contiguous):
+        return None
+    shape, dtype, b_steps = (len(a), b.shape[1]), a.dtype, broadcast_steps(b)
+    way = _AS_IT_IS if b_steps[1] == 1 else _TRANSPOSED
+    layouts = shape, dense_strides(shape), b.shape[:1], broadcast_steps(a), b_steps, ()
+    plan = _plan(*layouts, 0, a.itemsize, way, get_num_threads())
+    if plan.parts > 1 or any(type(each) is tuple for each in plan.tables):
+        return None
+    code, room = _product.address(a.itemsize), plan.room * a.itemsize
+    rest = _product.pack(a, a, b, bias, *plan.tables, _PACKED_ROWS, *plan.numbers)[_OPERANDS.size :]
+
+    def launch(a: Array, b: Array, bias: Array | None) -> Array:
+        """It refers to the plan, and so keeps alive the tables that ``rest`` points to."""
+        out, bias_at = buffers.empty(shape, dtype), NULL_AT if bias is None else id(bias) + DATA_AT
+        run(code, plan.items, _OPERANDS.pack(id(out) + DATA_AT, id(a) + DATA_AT, id(b) + DATA_AT, bias_at) + rest, room)
+        return out
+
+    return launch
+
+
 def matmul(a: Array, b: Array, bias: Array | None) -> Array:
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]) if max(a.ndim, b.ndim) > 2 else ()
     rows, columns = a.shape[-2], b.shape[-1]
-    if _cost(columns, rows, a.strides[-2], a.itemsize) < 0.75 * _cost(rows, columns, b.strides[-1], a.itemsize):
+    if _is_better_turned(a, b):
         result = dense(matmul(b.mT, a.mT, None).mT)
         return result if bias is None else np.add(result, bias, out=result)
     out = buffers.empty((*batch, rows, columns), a.dtype)

@@ -12,7 +12,7 @@ from ..._shapes import inverse, memory_order
 from .._backend import Array
 from . import buffers
 from .compiler import Floats
-from .copying import ITEM, dense, items_for
+from .copying import ITEM, blocks, dense, items_for
 from .frontend import inline
 from .pool import parallel
 from .simd import (
@@ -24,6 +24,7 @@ from .simd import (
     lane_sum,
     lanes,
     load,
+    prefetch,
     square_root,
     store,
     to_double,
@@ -31,6 +32,9 @@ from .simd import (
     zeros,
 )
 from .transcendental import exp
+from .transcendental import log as logarithm
+
+_LONGEST_ACROSS = 128  # so many terms are added accurately in float32, and so many cache lines stay close
 
 
 @inline
@@ -76,8 +80,52 @@ def _softmax_grad(
             store(out, at, length - at, values - exp(output) * total if log else output * (values - total))
 
 
+@parallel
+def _softmax_across(
+    item: int, results: Floats, grads: Floats, xs: Floats, length: int, step: int, block: int, log: int
+) -> None:
+    """For a dimension with elements ``step`` apart, so each lane has a row. Given ``grads``, it is backward."""
+    plane, first = item // blocks(step, block) * length * step, item % blocks(step, block) * block
+    for column in range(first, min(first + block, step), 2 * lanes(xs)):
+        out, grad, x = advanced(results, plane + column), advanced(grads, plane + column), advanced(xs, plane + column)
+        zero, rest = zeros(xs, 2), step - column
+        top, sums = zero - math.inf, zero
+        if given(grads):
+            for k in range(length):
+                values = load(grad, k * step, rest, zero)
+                sums = values + sums if log else fma(values, load(x, k * step, rest, zero), sums)
+            for k in range(length):
+                values, y = load(grad, k * step, rest, zero), load(x, k * step, rest, zero)
+                store(out, k * step, rest, values - exp(y) * sums if log else y * (values - sums))
+            continue
+        for k in range(length):
+            prefetch(x, k * step + 4 * lanes(xs), 2 * lanes(xs))
+            values = load(x, k * step, rest, zero)
+            top = where(values > top, values, top)  # a NaN that this misses still reaches the sum
+        for k in range(length):
+            weights = exp(load(x, k * step, rest, zero) - top)
+            sums = sums + weights
+            if not log:
+                store(out, k * step, rest, weights)
+        factor = logarithm(sums) if log else 1 / sums
+        for k in range(length):
+            values = load(x if log else out, k * step, rest, zero)
+            store(out, k * step, rest, values - top - factor if log else values * factor)
+
+
+def _across(log: bool, *arrays: Array, dim: int) -> Array:
+    *grad, x = map(dense, arrays)
+    out, length, step = buffers.empty(x.shape, x.dtype), x.shape[dim], math.prod(x.shape[dim + 1 :])
+    block = 64 * items_for(2 * ITEM, 64 * length)
+    items = math.prod(x.shape[:dim]) * items_for(step, block)
+    _softmax_across(items, out, grad[0] if grad else None, x, length, step, block, log)
+    return out
+
+
 def _along(kernel: parallel, log: bool, *arrays: Array, dim: int) -> Array:
     last = arrays[-1]
+    if last.flags.c_contiguous and last.shape[dim] <= _LONGEST_ACROSS and math.prod(last.shape[dim + 1 :]) >= 32:
+        return _across(log, *arrays, dim=dim)
     order, length = (*(each for each in memory_order(last.strides) if each != dim), dim), last.shape[dim]
     arrays = tuple(dense(x.transpose(order)) for x in arrays)
     out, rows, block = buffers.empty(arrays[0].shape, last.dtype), last.size // length, items_for(ITEM // 2, length)

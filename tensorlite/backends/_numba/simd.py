@@ -157,29 +157,16 @@ def store(call: Call) -> None:
     call.access(call.types[3], call.values[0], call.arg(1), call.arg(2), call.values[3])
 
 
-def _lane_addresses(call: Call, lanes: int) -> list[Any]:
-    """Lanes from ``count`` on have the address of the last one before it."""
-    builder, last = call.builder, call.builder.sub(call.arg(3), _I64(1))
-    places = [builder.select(builder.icmp_signed("<", _I64(lane), last), _I64(lane), last) for lane in range(lanes)]
-    first = builder.gep(call.values[0], [call.arg(1)])
-    return [builder.gep(first, [builder.mul(place, call.arg(2))]) for place in places]
-
-
 @instruction(lambda pointer, offset, step, count: _native(pointer))
 def load_spaced(call: Call) -> Any:
     """``load_spaced(pointer, offset, step, count)``: elements ``step`` apart. Further lanes repeat the last."""
-    vector = call.context.get_value_type(call.result)(ir.Undefined)
-    for lane, address in enumerate(_lane_addresses(call, call.result.lanes)):
-        vector = call.builder.insert_element(vector, call.builder.load(address), _I32(lane))
+    builder, vector = call.builder, call.context.get_value_type(call.result)(ir.Undefined)
+    first, last = builder.gep(call.values[0], [call.arg(1)]), builder.sub(call.arg(3), _I64(1))
+    for lane in range(call.result.lanes):
+        place = builder.select(builder.icmp_signed("<", _I64(lane), last), _I64(lane), last)
+        element = builder.load(builder.gep(first, [builder.mul(place, call.arg(2))]))
+        vector = builder.insert_element(vector, element, _I32(lane))
     return vector
-
-
-@instruction(lambda pointer, offset, step, count, vector: types.none)
-def store_spaced(call: Call) -> None:
-    """``store_spaced(pointer, offset, step, count, vector)``"""
-    # Backwards, so that the last element ends up with its own lane.
-    for lane, address in list(enumerate(_lane_addresses(call, call.types[4].lanes)))[::-1]:
-        call.builder.store(call.builder.extract_element(call.values[4], _I32(lane)), address)
 
 
 @instruction(lambda scalar, like: Vector(types.unliteral(scalar), like.lanes))
@@ -209,7 +196,7 @@ def _lanewise(name: str) -> Any:
 
 
 fma = _lanewise("fmuladd")  # fma(a, b, c) is a * b + c, in one instruction where the CPU has it
-sqrt, absolute, copysign = _lanewise("sqrt"), _lanewise("fabs"), _lanewise("copysign")
+sqrt, absolute = _lanewise("sqrt"), _lanewise("fabs")
 
 
 @instruction(lambda number: types.float64)
@@ -222,32 +209,6 @@ def square_root(call: Call) -> Any:
 def is_single(call: Call) -> Any:
     """``is_single(vector)``: whether it is float32. A branch on this costs nothing."""
     return ir.IntType(1)(call.types[0].element == types.float32)
-
-
-@instruction(_vector_among)
-def into_exponent(call: Call) -> Any:
-    """``into_exponent(vector)``: each float's lowest bits, shifted up to be the exponent of a power of two."""
-    bits = ir.VectorType(ir.IntType(call.result.element.bitwidth), call.result.lanes)
-    mantissa = bits([23 if call.result.element == types.float32 else 52] * call.result.lanes)
-    shifted = call.builder.shl(call.builder.bitcast(call.values[0], bits), mantissa)
-    return call.builder.bitcast(shifted, call.values[0].type)
-
-
-@instruction(lambda vector: types.UniTuple(vector, 2))
-def split_exponent(call: Call) -> Any:
-    """``split_exponent(vector)``: positive normal floats as ``m * 2**e``, with ``m`` from 0.707 to 1.414."""
-    builder, floats, (width, count) = (
-        call.builder,
-        call.values[0].type,
-        (call.types[0].element.bitwidth, call.types[0].lanes),
-    )
-    words = ir.VectorType(ir.IntType(width), count)
-    bits, least = (builder.bitcast(each, words) for each in (call.values[0], floats([0.5**0.5] * count)))
-    mantissa = words([23 if width == 32 else 52] * count)
-    exponent = builder.ashr(builder.sub(bits, least), mantissa)
-    reduced = builder.bitcast(builder.sub(bits, builder.shl(exponent, mantissa)), floats)
-    exponent = builder.sitofp(builder.trunc(exponent, ir.VectorType(_I32, count)), floats)
-    return call.context.make_tuple(builder, call.result, [reduced, exponent])
 
 
 def _across_lanes(combine: Callable[[Any, Any, Any], Any]) -> Any:

@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import math
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from ..._shapes import with_size
+from ..._shapes import channels_last_order, inverse, memory_order, with_size
 from .._backend import Array
+from .._keeping import kept
 from .._kernels.resampling import Resize, taps
 from . import buffers
 from .compiler import Floats, Int64s
-from .copying import ITEM, channels_last, channels_second, dense, items_for
+from .copying import ITEM, dense, items_for
 from .frontend import inline
 from .pool import parallel
 from .simd import advanced, fma, given, lane_sum, lanes, load, prefetch, store, zeros
 
-_MOST_RESIZED_ROWS = 1 << 18  # whose tables are kept
+_MOST_RESIZED_ROWS = 1 << 18  # the table of more would be too large to keep
+_SHORTEST_ROW = 4
 _AHEAD = 12  # entries between asking for a row and using it
 _SUM_BLOCK = 256  # summing block by block keeps long rows accurate in float32
 
@@ -106,7 +107,7 @@ def spmm(x: Array, values: Array | None, starts: Array, columns: Array) -> Array
     return out
 
 
-@functools.lru_cache(64)
+@kept
 def _resizing_matrix(resize: Resize, repeats: int, size: int, dtype: np.dtype) -> tuple[Array, ...]:
     """A resize as a CSR matrix, repeated along the diagonal."""
     sources, weights = taps(resize)
@@ -117,13 +118,17 @@ def _resizing_matrix(resize: Resize, repeats: int, size: int, dtype: np.dtype) -
 
 
 def resample(x: Array, *, dim: int, resize: Resize) -> Any:
-    """With the channels last, what lies beyond ``dim`` is a row that a sparse product moves whole."""
-    repeats = math.prod(x.shape[2:dim]) * len(x)
-    if dim < 2 or x.shape[1] < 4 or repeats * max(resize.size, resize.outputs) > _MOST_RESIZED_ROWS:
+    """What lies beyond ``dim`` in memory is a row that a sparse product moves whole. Many channels go there."""
+    has_channels = dim > 1 and x.shape[1] >= _SHORTEST_ROW
+    order = channels_last_order(x.ndim) if has_channels else memory_order(x.strides)
+    if math.prod([x.shape[each] for each in order[order.index(dim) + 1 :]]) < _SHORTEST_ROW:
+        order = (dim, *[each for each in order if each != dim])
+    x, at = x.transpose(order), order.index(dim)
+    repeats, size = math.prod(x.shape[:at]), x.shape[at]
+    if x.size < _SHORTEST_ROW * size or repeats * max(resize.size, resize.outputs) > _MOST_RESIZED_ROWS:
         return NotImplemented
-    x = channels_last(x)
-    out = spmm(x.reshape(repeats * x.shape[dim - 1], -1), *_resizing_matrix(resize, repeats, x.shape[dim - 1], x.dtype))
-    return channels_second(out.reshape(with_size(x.shape, dim - 1, len(out) // repeats)))
+    out = spmm(dense(x).reshape(repeats * size, -1), *_resizing_matrix(resize, repeats, size, x.dtype))
+    return out.reshape(with_size(x.shape, at, len(out) // repeats)).transpose(inverse(order))
 
 
 @parallel

@@ -9,4 +9,6 @@ FEATURES: str = codegen.get_host_cpu_features() if config.CPU_FEATURES is None e
 _has = set(FEATURES.split(","))
 IS_X86 = llvm.get_process_triple().startswith("x86")
 VECTOR_BYTES = 64 if "+avx512f" in _has else 32 if "+avx" in _has else 16
+CONVERTS_FLOAT16 = "+f16c" in _has if IS_X86 else llvm.get_process_triple().startswith(("aarch64", "arm64"))
 REGISTERS = 16 if IS_X86 and "+avx512f" not in _has else 32
+MASKS_BYTES = "+avx512bw" in FEATURES.split(",")  # whether a part of a vector of narrow elements moves in one step

@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import pkgutil
 
+import numpy as np
+
+from ..._dtypes import HALF_PRECISION
+from .._host import NATIVE_DTYPES
 from . import cache
 from .compiler import DEFINED, Compiled
+from .generated import decoding, folds, indexed, maps, thin
+from .generated.routines import Generated
 from .threads import COMPILING
 
 
@@ -18,10 +25,23 @@ def all_kernels(double: bool) -> list[tuple[Compiled, int]]:
     return [(each, size) for each in DEFINED for size in each.itemsizes(double)]
 
 
+def usual_generated(double: bool) -> list[Generated]:
+    """Other dtypes are left to their first use, since a generated kernel takes a fraction of a second to make."""
+    floats = [np.dtype(name) for name in ("float32", *["float64"] * double)]
+    found = [
+        kernel for dtype in floats for pattern in (maps, folds, indexed) for kernel in pattern.usual_kernels(dtype)
+    ]
+    for dtype in (*floats, *(NATIVE_DTYPES[each] for each in HALF_PRECISION)):
+        found += [*thin.kernels(dtype).values(), decoding.kernel(dtype)]
+    return found
+
+
 def run(double: bool) -> None:
-    for each, size in (wanted := all_kernels(double)):
-        each.address(size)
-        if cache.read(each.symbol(size)) is None:
+    wanted = {each.symbol(size): functools.partial(each.address, size) for each, size in all_kernels(double)}
+    wanted |= {each.symbol(): functools.partial(each.address) for each in usual_generated(double)}
+    for symbol, make in wanted.items():
+        make()
+        if cache.read(symbol) is None:
             place = cache.folder() or "a home folder"
             raise SystemExit(f"cannot write to {place}. Set TENSORLITE_CACHE_DIR to another folder.")
     print(f"{len(wanted)} kernels are ready in {cache.folder()}")

@@ -35,6 +35,7 @@ from .winograd_tiles import FILTER, HALF, INPUT, OUTPUT, POINTS, restore, tiling
 
 _LANES = VECTOR_BYTES // 4
 _LEAST_CHANNELS = 6
+_LEAST_SHARE = 128  # the tiles that make a part of a long sum worth restoring
 
 _TILES, _CHANNELS, _BLOCK_TILES, _BLOCK_CHANNELS, _POINT_STEP, _SIZE, _ACROSS, _COUNT = range(8)
 
@@ -122,9 +123,8 @@ def _products(
         else:
             _multiply(zeros(out, WIDEST), WIDEST * lanes(out), *args)
     target = advanced(out, part * part_step)
-    restore(
-        out_tiles, sums, out_cut[_POINT_STEP], width, half, target, row, rows, column, columns, bias, doubts, limits
-    )
+    extent = row, rows, column, columns
+    restore(out_tiles, sums, out_cut[_POINT_STEP], width, half, a_room, target, *extent, bias, doubts, limits)
 
 
 def _even(total: int, most: int, grain: int) -> int:
@@ -136,16 +136,17 @@ def _even(total: int, most: int, grain: int) -> int:
 def _plan(rows: int, depth: int, columns: int, transposed: bool) -> tuple[Any, ...]:
     """The blocks of both operands and of the result, the width of a panel, and the register tile's tables."""
     width = _LANES * (WIDEST if -columns % (WIDEST * _LANES) < 2 * _LANES else 2)
+    most_depth = 64
     if not transposed:  # blocks span the smaller side, so that the larger operand is not shared
         most_rows, most_columns = (24, 256) if rows > columns else (144, max(32, width))
     elif max(rows, columns) <= 128 and depth >= 256:  # nothing is shared, and threads divide the depth
-        most_rows, most_columns = 144, 128
+        most_rows, most_columns, most_depth = 144, 128, 32  # all three blocks are in use at once, and share the cache
     elif depth <= 256:  # the operands are small, and a narrow block of the result stays in cache
         most_rows, most_columns = 48 if depth <= 64 else 264, width
     else:
         most_rows, most_columns = 144, max(64 if rows <= 64 else 32, width)
     down, across = _even(rows, most_rows, TILE_ROWS), _even(columns, most_columns, width)
-    deep = _even(depth, 64, 1 if transposed else width)
+    deep = _even(depth, most_depth, 1 if transposed else width)
     a = _cut(depth, rows, deep, down, width) if transposed else _cut(rows, depth, down, deep, width)
     panel, lane = np.divmod(np.arange(a[_BLOCK_CHANNELS]), width)
     tables = [np.arange(a[_BLOCK_TILES]) * width, panel * POINTS * a[_POINT_STEP] + lane]
@@ -181,8 +182,9 @@ def _contract(
     a_shared, b_shared = out_cut[_ACROSS] > 1, out_cut[_COUNT] > out_cut[_ACROSS]
     share = depth_blocks = items_for(depth, b_cut[_BLOCK_TILES])
     if transposed:  # a small result of a long sum is shared out by depth, and added up afterwards
-        share = max(items_for(depth_blocks, items_for(16, out_cut[_COUNT])), 2)
-    parts, room = items_for(depth_blocks, share), HALF + a_cut[_SIZE] + b_cut[_SIZE] + out_cut[_SIZE]
+        share = max(items_for(depth_blocks, items_for(16, out_cut[_COUNT])), _LEAST_SHARE // b_cut[_BLOCK_TILES])
+    parts = items_for(depth_blocks, share)
+    room = HALF + out_cut[_SIZE] + max(a_cut[_SIZE] + b_cut[_SIZE], out_cut[_SIZE] // 4)  # restoring reuses the last
     shape = (columns, channels, 3, 3) if transposed else (len(a), *outputs, columns)
     shared = a_shared * a_cut[_COUNT] * a_cut[_SIZE] + b_shared * b_cut[_COUNT] * b_cut[_SIZE]
     if (shared + room * get_num_threads() + a.size + b.size + parts * math.prod(shape)) * a.itemsize > workspace:
@@ -209,7 +211,7 @@ def _contract(
         width, transposed, parts, share, out.size, 0, scratch=room,
     )  # fmt: skip
     total = add_up(buffers.empty(shape, a.dtype), result) if parts > 1 else result[0]
-    if (places := doubtful_places(total, parts, *doubts)) is None:
+    if (places := doubtful_places(total, parts, transposed, *doubts)) is None:
         return NotImplemented
     if len(places) and transposed:  # the same sum, with the images and the channels in each other's roles
         sum_directly(total.transpose(1, 2, 3, 0), places, a.swapaxes(0, 3), b, None, before)

@@ -53,15 +53,18 @@ def new_list(results: int) -> tuple[Array, Array]:
     return doubts, np.empty(room, np.float32)
 
 
-def doubtful_places(result: Array, parts: int, doubts: Array, limits: Array) -> Array | None:
-    """The offsets to sum again in a row-major result of so many ``parts``, or None if it is past mending."""
+def doubtful_places(result: Array, parts: int, repeats: bool, doubts: Array, limits: Array) -> Array | None:
+    """The offsets to sum again in a row-major result of so many ``parts``, or None if it is past mending.
+
+    With ``repeats``, an offset may have been listed more than once.
+    """
     spoiled, found, room = doubts[:LIST].tolist()
     if spoiled or found > room:
         return None
     places = doubts[LIST : LIST + found]
     if parts > 1 and found:  # a small part does no harm to a large total
         places = places[np.abs(result.ravel()[places]) <= parts * limits[:found]]
-    if len(places) > 1:  # two items must not write one result
+    if repeats and len(places) > 1:  # two items must not write one result
         places = np.sort(places)
         places = places[np.append(True, places[1:] != places[:-1])]
     return places if len(places) <= _room(result.size) else None

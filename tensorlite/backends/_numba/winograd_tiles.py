@@ -26,7 +26,7 @@ from .simd import (
     load,
     load_spaced,
     store,
-    store_spaced,
+    transpose_tile,
     where,
     zeros,
 )
@@ -34,6 +34,7 @@ from .winograd_checks import SPOILED, note
 
 POINTS = 36
 INPUT, OUTPUT, FILTER = 6, 4, 3  # the kinds of tile, by their side
+_TAPS = FILTER * FILTER
 
 # The polynomials are evaluated at 0, A, -A, B, -B and infinity. These round less than the usual 1 and 2.
 _A, _B = 0.625, 1.6
@@ -205,6 +206,7 @@ def _restore(
     out: Floats, tiles: Int64s, first: int, count: int, channel: int, channels: int, bias: Floats,
     doubts: Int64s, limits: Floats,
 ) -> None:  # fmt: skip
+    """Outputs go to their places in ``out``. Filters go there as a dense (tile, row, column, channel) array."""
     full = lanes(out)
     down, right, deep = tiles[_STEPS + 1], tiles[_STEPS + 2], tiles[_STEPS + 3]
     for tile in range(count):
@@ -229,11 +231,11 @@ def _restore(
                 for row in range(rows):
                     values = _from_points(side, *_load_six(half, row * 6 * full, full))
                     for column in range(side):
-                        to, size = origin + row * down + column * right, absolute(values[column])
+                        size = absolute(values[column])
                         if side == FILTER:
-                            store_spaced(out, to, deep, rest, values[column])
+                            store(out, (tile * _TAPS + row * FILTER + column) * channels + lane, rest, values[column])
                         elif column < columns:
-                            store(out, to, rest, values[column] + shift)
+                            store(out, origin + row * down + column * right, rest, values[column] + shift)
                         else:
                             continue
                         least = where(size < least, size, least)
@@ -252,17 +254,28 @@ def _restore(
 
 
 @subroutine
-def restore(tiles: Int64s, block: Floats, point_step: int, width: int, half: Floats, out: Floats, *part: Any) -> None:
-    """Write some tiles and channels of ``out`` from ``block``, plus a bias, and list the doubtful results."""
+def restore(
+    tiles: Int64s, block: Floats, point_step: int, width: int, half: Floats, spare: Floats, out: Floats, *part: Any
+) -> None:
+    """Write some tiles and channels of ``out`` from ``block``, plus a bias, and list the doubtful results.
+
+    Filters need a quarter of the block's size in ``spare``, and must be dense in ``out`` with the channel outermost.
+    """
     if tiles[_SIDE] == OUTPUT:
         _restore(np.int64(OUTPUT), block, point_step, width, half, out, tiles, *part)
         return
-    count, channels = part[1], part[3]
-    clear(half, _TALLIES, channels + lanes(half))
+    (first, count, channel, channels), full = part[:4], lanes(half)
+    clear(half, _TALLIES, channels + full)
     for _ in range(2):  # a channel may prove to have a crowd only after its first tiles have passed
-        _restore(np.int64(FILTER), block, point_step, width, half, out, tiles, *part)
+        _restore(np.int64(FILTER), block, point_step, width, half, spare, tiles, *part)
         crowded = 0
-        for lane in range(0, channels, lanes(half)):
+        for lane in range(0, channels, full):
             crowded += count_true(load(half, _TALLIES + lane, channels - lane) >= _crowd_in_block(count))
         if not crowded:
             break
+    # The lanes of a vector belong to filters that lie far apart, so they are turned to write whole cache lines.
+    taps, apart = count * _TAPS, tiles[_STEPS + 3]
+    for lane in range(0, channels, full):
+        for tap in range(0, taps, full):
+            to = (channel + lane) * apart + first * _TAPS + tap
+            transpose_tile(out, to, apart, channels - lane, spare, tap * channels + lane, channels, taps - tap)

@@ -6,9 +6,11 @@ import contextlib
 import enum
 from collections.abc import Iterator, Sequence
 
+from ... import _lazy
 from . import bias
 
 __all__ = ["SDPBackend", "sdpa_kernel"]
+__getattr__ = _lazy.submodules_of(__name__)
 
 
 class SDPBackend(enum.Enum):

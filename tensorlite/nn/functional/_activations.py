@@ -8,6 +8,7 @@ from typing import Any
 from ... import _shapes
 from ..._api import sigmoid, tanh, where
 from ..._core.generator import Generator, follows_pytorch
+from ..._core.overriding import overridable
 from ..._core.tensor import Tensor
 from ..._dispatch import check_kind
 from ..._dispatch.publishing import checked, named
@@ -272,7 +273,7 @@ def _in_place(function: Any) -> Callable[..., Tensor]:
     def update(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         return function(input, *args, inplace=True, **kwargs)
 
-    return named(f"{function.__name__}_", f"The in-place form of :func:`{function.__name__}`.", update)
+    return overridable(named(f"{function.__name__}_", f"The in-place form of :func:`{function.__name__}`.", update))
 
 
 celu_, elu_, hardtanh_, leaky_relu_ = map(_in_place, (celu, elu, hardtanh, leaky_relu))

@@ -57,7 +57,7 @@ def pdist(input: Tensor, p: float = 2.0) -> Tensor:
     first, second = triu_indices(len(input), len(input), 1, device=input.device)
     if not input.numel():
         return input.sum(1)[first]
-    block = max((1 << 22) // input._shape[1], 1)  # bounds the differences that exist at one time
+    block = max((1 << 18) // input._shape[1], 1)  # bounds the differences that exist at one time
     return cat([(input[a] - input[b]).norm(p, 1) for a, b in zip(first.split(block), second.split(block))])
 
 

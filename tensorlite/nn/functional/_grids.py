@@ -10,6 +10,7 @@ from ... import _dtypes, _shapes
 from ..._api import arange, cat, linspace, stack, where
 from ..._core.tensor import Tensor
 from ..._dispatch import check_kind
+from ..._operations._grids import SAMPLE
 from ..._operations._indexing import GATHER
 from ...backends._kernels.resampling import cubic_weights
 from ._activations import hardtanh
@@ -53,10 +54,14 @@ def _inside(places: Tensor, size: int, padding_mode: str, align_corners: bool) -
     return hardtanh(where(places.isnan(), 0, places), 0, size - 1)
 
 
+def _in_pixels(coordinate: Tensor, size: int, mode: str, padding_mode: str, align_corners: bool) -> Tensor:
+    places = (coordinate + 1) * ((size - 1) / 2) if align_corners else (coordinate + 1) * (size / 2) - 0.5
+    return places if mode == "bicubic" else _inside(places, size, padding_mode, align_corners)
+
+
 def _taps(coordinate: Tensor, size: int, mode: str, padding_mode: str, align_corners: bool) -> tuple[Tensor, Tensor]:
     """The pixels that points read along one dimension, and their weights. Both have a new first dimension."""
-    places = (coordinate + 1) * ((size - 1) / 2) if align_corners else (coordinate + 1) * (size / 2) - 0.5
-    places = places if mode == "bicubic" else _inside(places, size, padding_mode, align_corners)
+    places = _in_pixels(coordinate, size, mode, padding_mode, align_corners)
     if mode == "nearest":  # the weight is one, with a gradient of zero
         return places.detach().round()[None], where(places.new_ones((), dtype=_dtypes.bool_), 1, places)[None]
     first = places.detach().floor()
@@ -87,6 +92,10 @@ def grid_sample(
             f"got {grid._describe()}"
         )
     check_kind(op, input._dtype, "f")
+    if rank == 2 and mode == "bilinear":
+        axes = zip(grid.flatten(1, 2).unbind(-1)[::-1], image)
+        y, x = (_in_pixels(coordinate, size, mode, padding_mode, bool(align_corners)) for coordinate, size in axes)
+        return SAMPLE(input, y, x, slopes=(False, False)).view(batch, channels, *grid._shape[1:3])
     # Each dimension adds a leading one for its taps.
     rows = arange(batch, device=input.device).view(batch, *[1] * rank)
     weights: Any = 1

@@ -11,7 +11,7 @@ from ..._core.tensor import Tensor
 from ..._dispatch import check_kind
 from ..._dispatch.publishing import checked
 from ..._operations import _pooling
-from ..._operations._patches import RESAMPLE
+from ..._operations._patches import NEAREST_BYTE, RESAMPLE
 from ..._shapes import Ints, Shape
 from ...backends._kernels.resampling import Resize
 from ._shared import composed
@@ -100,11 +100,12 @@ def interpolate(
             step = (length - 1) / (count - 1) if count > 1 else 0.0
         resize = Resize(length, count, filter, step, bool(align_corners), bool(antialias), precision)
         if pixels and not copies:
-            x = (RESAMPLE(x.float(), dim=dim, resize=resize) + 0.5).clamp(0, 255).to(input._dtype)
+            resize = resize._replace(precision="float64", fixed_point=True)
+            x = NEAREST_BYTE(RESAMPLE(x.float(), dim=dim, resize=resize))
         else:
             x = RESAMPLE(x, dim=dim, resize=resize)
     if x is not input:
-        return x
+        return x.to(input._dtype)
     order = _shapes.channels_last_order(x.ndim)  # the only layout that a resized image keeps
     return x._copy_in_order(order if x.ndim > 3 and x._dense_order() == order else None)
 

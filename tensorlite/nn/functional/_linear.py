@@ -7,11 +7,12 @@ from typing import Any
 from ..._api import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
 from ..._core.tensor import Tensor
 from ..._dispatch.publishing import checked
-from ..._operations import _losses, _products
+from ..._dtypes import DType
+from ..._operations import _groups, _losses, _products
 
 __all__ = [
     "bilinear", "conv1d", "conv2d", "conv3d", "conv_tbc", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d",
-    "linear", "linear_cross_entropy",
+    "grouped_mm", "linear", "linear_cross_entropy",
 ]  # fmt: skip
 
 linear = checked(_products.linear)
@@ -33,6 +34,19 @@ def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None
     halves = _products.linear(input2, weight.flatten(0, 1)).unflatten(-1, weight._shape[:2])
     result = (halves @ input1.unsqueeze(-1)).squeeze(-1)
     return result if bias is None else result + bias
+
+
+@checked
+def grouped_mm(
+    mat_a: Tensor, mat_b: Tensor, *, offs: Tensor | None = None, bias: Tensor | None = None,
+    out_dtype: DType | None = None,
+) -> Tensor:  # fmt: skip
+    """Multiply group by group. A 3-D operand lists its groups, and a matrix is cut where ``offs`` says that each ends.
+
+    The first is cut into rows and the second into columns, or both along the dimension that they share. What lies
+    after the last group is zero in the result.
+    """
+    return _groups._grouped_mm(mat_a, mat_b, offs, bias, out_dtype)
 
 
 @checked

@@ -14,6 +14,7 @@ from ..._operations import _losses
 from ..._operations._checks import require, warn
 from ..._operations._elementwise_losses import BINARY_CROSS_ENTROPY, HUBER
 from ..._operations._losses import chosen_reduction, reduced
+from ..._operations._reductions import sum_of_squares
 from ._activations import logsigmoid
 from ._shared import at_least, composed
 
@@ -54,8 +55,13 @@ def mse_loss(
     weight: Tensor | None = None,
 ) -> Tensor:
     """Return the squared error."""
-    errors = _difference("mse_loss", input, target, weight).square()
-    return _weighted_mean("mse_loss", errors, weight, chosen_reduction(size_average, reduce, reduction))
+    errors, reduction = (
+        _difference("mse_loss", input, target, weight),
+        chosen_reduction(size_average, reduce, reduction),
+    )
+    if weight is None and reduction in ("mean", "sum") and errors._dtype.is_floating_point:
+        return sum_of_squares(errors) / errors.numel() if reduction == "mean" else sum_of_squares(errors)
+    return _weighted_mean("mse_loss", errors.square(), weight, reduction)
 
 
 @composed
@@ -100,7 +106,8 @@ def smooth_l1_loss(
     if not beta >= 0:
         raise RuntimeError(f"smooth_l1_loss: beta must not be negative, got {beta}")
     errors = _difference("smooth_l1_loss", input, target)
-    losses = HUBER(errors, delta=float(beta)) / beta if beta else errors.abs()
+    losses = HUBER(errors, delta=float(beta)) if beta else errors.abs()
+    losses = losses if beta in (0, 1) else losses / beta
     return reduced("smooth_l1_loss", losses, chosen_reduction(size_average, reduce, reduction))
 
 

@@ -14,6 +14,7 @@ from ..._dispatch.publishing import checked
 from ..._dispatch.shortcuts import planned
 from ..._operations import _norm, _padding
 from ..._operations._common import in_float32
+from ..._operations._reductions import sum_of_squares
 from ..._operations._sample_norm import GROUP_NORM, LAYER_NORM
 from ..._shapes import Ints, Shape
 from ._shared import composed
@@ -114,7 +115,9 @@ def rms_norm(input: Tensor, normalized_shape: Ints, weight: Tensor | None = None
         raise RuntimeError(f"rms_norm: the weight must have shape {shape}, got {weight._shape}")
     x = input.to(_dtypes.promote_types(input._dtype, _dtypes.float32))
     eps = _dtypes.finfo(x._dtype).eps if eps is None else eps
-    x = x * (x.square().mean(range(-len(shape), 0), True) + eps).rsqrt()
+    dims = range(-len(shape), 0)
+    squares = x.square().sum(dims, True) if x._dtype.is_complex else sum_of_squares(x, dims, True)
+    x = x * (squares / math.prod(shape) + eps).rsqrt()
     return (x if weight is None else x * weight).to(input._dtype)
 
 

@@ -8,8 +8,8 @@ from typing import Any, cast
 
 from ... import _dtypes
 from ..._api import where
-from ..._core import writes
 from ..._core.tensor import Tensor
+from ..._dispatch import overwriting
 from ..._dispatch.publishing import F, checked
 
 
@@ -39,7 +39,7 @@ def applied(op: str, compute: Callable[..., Tensor], inplace: bool, input: Tenso
     """``compute(input, *args)``, written into ``input`` if ``inplace``."""
     if not isinstance(input, Tensor):
         raise TypeError(f"{op}: argument 'input' must be a Tensor, not {type(input).__name__}")
-    return writes.update(op, compute, input, *args) if inplace else compute(input, *args)
+    return overwriting.update(op, compute, input, *args) if inplace else compute(input, *args)
 
 
 def at_least(x: Tensor, least: float) -> Tensor:

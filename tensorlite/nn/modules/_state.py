@@ -15,7 +15,7 @@ from ..._core.modes import no_grad
 from ..._core.tensor import Tensor
 from ..parameter import Parameter, is_lazy
 
-_EXTRA = "_extra_state"
+_EXTRA_STATE_KEY_SUFFIX = "_extra_state"
 
 STATE_HOOKS = (
     "_state_dict_pre_hooks", "_state_dict_hooks", "_load_state_dict_pre_hooks", "_load_state_dict_post_hooks",
@@ -102,7 +102,7 @@ class Stateful:
         for name, x in _own_tensors(self).items():
             destination[prefix + name] = x if keep_vars or is_lazy(x) else x.detach()
         if _overrides(self, "get_extra_state"):
-            destination[prefix + _EXTRA] = self.get_extra_state()
+            destination[prefix + _EXTRA_STATE_KEY_SUFFIX] = self.get_extra_state()
 
     def state_dict(self, destination: Any = None, prefix: str = "", keep_vars: bool = False) -> dict[str, Any]:
         """Return the parameters and persistent buffers by dotted path. They share this module's memory."""
@@ -134,7 +134,9 @@ class Stateful:
         arguments = state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
         for hook in list(self._load_state_dict_pre_hooks.values()):
             hook.function(self, *arguments) if isinstance(hook, _LoadHook) else hook(*arguments)
-        own: dict[str, Any] = _own_tensors(self) | ({_EXTRA: None} if _overrides(self, "set_extra_state") else {})
+        own: dict[str, Any] = _own_tensors(self) | (
+            {_EXTRA_STATE_KEY_SUFFIX: None} if _overrides(self, "set_extra_state") else {}
+        )
         assign = local_metadata.get("assign_to_params_buffers", False)
         for name, x in own.items():
             if (key := prefix + name) not in state_dict:

@@ -28,7 +28,7 @@ from ._hooks import (
     register_module_full_backward_hook,
     register_module_full_backward_pre_hook,
 )
-from ._state import STATE_HOOKS, Stateful
+from ._state import _EXTRA_STATE_KEY_SUFFIX, STATE_HOOKS, Stateful, _IncompatibleKeys  # noqa: F401
 
 __all__ = [
     "Module", "register_module_backward_hook", "register_module_forward_hook", "register_module_forward_pre_hook",
@@ -52,6 +52,12 @@ def _lacks_persistent(module: Module) -> bool:
     return is_overridden and "persistent" not in inspect.signature(module.register_buffer).parameters
 
 
+def _is_op(value: Any) -> bool:
+    # A method that a user has made with ``functools.wraps`` has an op's attributes, but not its globals.
+    is_ours = inspect.isfunction(value) and value.__globals__.get("__name__", "").startswith("tensorlite.")
+    return is_ours and hasattr(value, "is_overridable")
+
+
 class Module(Stateful):
     """Subclass this, assign parameters and submodules as attributes, and define ``forward``."""
 
@@ -62,6 +68,13 @@ class Module(Stateful):
     call_super_init = False
     # The attributes that a layer pickled by an older PyTorch may lack, with the values that it behaved as having.
     _added_settings: tuple[tuple[str, Any], ...] = ()
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """PyTorch's ops are built in, so after ``conv = torch.conv2d`` in a class, ``self.conv`` is no method."""
+        super().__init_subclass__(**options)
+        for name, value in list(vars(cls).items()):
+            if _is_op(value):
+                setattr(cls, name, staticmethod(value))
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         tables: dict[str, Any] = {name: {} for name in (*_MEMBERS, *STATE_HOOKS, "_call_hooks_by_name")}

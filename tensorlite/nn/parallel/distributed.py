@@ -48,9 +48,9 @@ def _pieces(flat: Tensor, tensors: Sequence[Tensor]) -> Iterator[tuple[Tensor, T
 class _Reducer:
     """Averages gradients. Buckets start in a fixed order, each as soon as it and those before it are full."""
 
-    def __init__(self, module: Module, group: dist.ProcessGroup, most_bytes: float) -> None:
+    def __init__(self, module: Module, members: Sequence[Tensor], group: dist.ProcessGroup, most_bytes: float) -> None:
         tables = {id(m.weight) for m in module.modules() if isinstance(m, Embedding | EmbeddingBag) and m.sparse}
-        params = [param for param in module.parameters() if param.requires_grad]
+        params = [param for param in members if param.requires_grad]
         self.tables = [param for param in params if id(param) in tables]
         self.buckets = _buckets([param for param in reversed(params) if id(param) not in tables], most_bytes)
         self.bucket_of = {id(param): number for number, bucket in enumerate(self.buckets) for param in bucket}
@@ -61,6 +61,14 @@ class _Reducer:
         dist.all_reduce(params[0].new_zeros(1), group=group)  # connecting blocks, so do it while the ranks are in step
         for param in params:  # the hooks must not keep a wrapper that was dropped at work
             param.register_post_accumulate_grad_hook(functools.partial(_on_gradient, weakref.ref(self)))
+
+    def prepare_for_backward(self, outputs: Any = None) -> None:
+        """Have the next ``backward`` average its gradients. Lightning calls this for one that is inside ``forward``."""
+        self.armed = True
+
+    def _rebuild_buckets(self) -> bool:
+        """Return False, which tells Lightning that the buckets have not changed."""
+        return False
 
     def arrived(self, param: Tensor) -> None:
         if engine.at_end(self.finish):
@@ -126,22 +134,37 @@ class DistributedDataParallel(Module):
         super().__init__()
         if device_ids is not None and len(device_ids) > 1:
             raise ValueError(f"DistributedDataParallel: each process has one device, but got {device_ids}")
-        if not any(param.requires_grad for param in module.parameters()):
+        self.parameters_to_ignore = set(getattr(module, "_ddp_params_and_buffers_to_ignore", ()))
+        params = self._shared(module.named_parameters())
+        if not any(param.requires_grad for param in params.values()):
             raise RuntimeError("DistributedDataParallel: the module has no parameter that requires grad")
         self.module, self.device_ids, self.broadcast_buffers = module, device_ids, broadcast_buffers
         self.process_group = resolve("DistributedDataParallel", process_group)
-        self.find_unused_parameters = find_unused_parameters
+        self.find_unused_parameters, self.static_graph = find_unused_parameters, static_graph
         self.require_backward_grad_sync = self.require_forward_param_sync = True
         self._bucket_bytes = (25 if bucket_cap_mb is None else bucket_cap_mb) * 2**20
-        self._check_ranks_agree()
+        members = params | (self._shared(module.named_buffers()) if broadcast_buffers else {})
+        self._check_ranks_agree(members)
         # On a group of its own, since buckets start at moments that differ between ranks.
-        self._reducer = _Reducer(module, self.process_group._twin("DistributedDataParallel"), self._bucket_bytes)
+        group = self.process_group._twin("DistributedDataParallel")
+        self.reducer = _Reducer(module, list(params.values()), group, self._bucket_bytes)
         if init_sync:
-            self._copy_from_first([*module.parameters(), *(module.buffers() if broadcast_buffers else ())])
+            self._copy_from_first(list(members.values()))
 
-    def _check_ranks_agree(self) -> None:
-        members = (*self.module.named_parameters(), *(self.module.named_buffers() if self.broadcast_buffers else ()))
-        mine = [f"{name}: {x.dtype} {tuple(x.shape)}{', trained' * x.requires_grad}" for name, x in members]
+    @staticmethod
+    def _set_params_and_buffers_to_ignore_for_model(module: Module, params_and_buffers_to_ignore: Any) -> None:
+        """Before wrapping, name the members that each rank keeps to itself."""
+        module._ddp_params_and_buffers_to_ignore = params_and_buffers_to_ignore
+
+    def _get_ddp_logging_data(self) -> dict[str, Any]:
+        """Lightning looks here for advice about ``static_graph``, which would gain nothing."""
+        return {}
+
+    def _shared(self, members: Iterator[tuple[str, Tensor]]) -> dict[str, Tensor]:
+        return {name: x for name, x in members if name not in self.parameters_to_ignore}
+
+    def _check_ranks_agree(self, members: dict[str, Tensor]) -> None:
+        mine = [f"{name}: {x.dtype} {tuple(x.shape)}{', trained' * x.requires_grad}" for name, x in members.items()]
         first, *others = gather_objects(mine, self.process_group)
         for rank, theirs in enumerate(others, 1):
             for a, b in itertools.zip_longest(first, theirs, fillvalue="nothing"):
@@ -158,12 +181,14 @@ class DistributedDataParallel(Module):
 
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
         if self.broadcast_buffers and self.require_forward_param_sync:
-            self._copy_from_first(list(self.module.buffers()))
-        self.require_forward_param_sync = is_grad_enabled() and self.require_backward_grad_sync
-        self._reducer.armed = self._reducer.armed or self.require_forward_param_sync
+            self._copy_from_first(list(self._shared(self.module.named_buffers()).values()))
         if self.device_ids:
             inputs, kwargs = moved((inputs, kwargs), next(self.module.parameters()).device)
-        return self.module(*inputs, **kwargs)
+        output = self.module(*inputs, **kwargs)
+        self.require_forward_param_sync = is_grad_enabled() and self.require_backward_grad_sync
+        if self.require_forward_param_sync:
+            self.reducer.prepare_for_backward()
+        return output
 
     @contextlib.contextmanager
     def no_sync(self) -> Iterator[None]:

@@ -1,6 +1,6 @@
 """Tools for working with layers."""
 
-from . import parametrizations, parametrize, prune, rnn
+from . import parametrizations, parametrize, prune, rnn, stateless
 from .clip_grad import *
 from .convert_parameters import *
 from .fusion import *

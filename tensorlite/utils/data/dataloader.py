@@ -21,8 +21,16 @@ __all__ = ["DataLoader", "default_collate", "default_convert", "get_worker_info"
 _T = TypeVar("_T", covariant=True)
 _FIXED = ("dataset", "batch_size", "sampler", "batch_sampler", "drop_last", "persistent_workers")
 
+# Libraries that derive loaders of their own import these.
+_collate_fn_t = Callable[[list[_T]], Any]
+_worker_init_fn_t = Callable[[int], None]
 
-class _Endless(Sampler[None]):
+
+class _DatasetKind:
+    Map, Iterable = 0, 1
+
+
+class _InfiniteConstantSampler(Sampler[None]):
     """A stream has no indices, and says itself when it ends."""
 
     def __iter__(self) -> Iterator[None]:
@@ -93,7 +101,7 @@ class DataLoader(Generic[_T]):
         if multiprocessing_context is not None and not hasattr(multiprocessing_context, "Process"):
             raise TypeError(f"DataLoader: {multiprocessing_context!r} is not a start method or its context")
         if sampler is None and streaming:
-            sampler = _Endless()
+            sampler = _InfiniteConstantSampler()
         elif sampler is None:
             sized: Any = dataset
             sampler = RandomSampler(sized, generator=generator) if shuffle else SequentialSampler(sized)
@@ -120,24 +128,35 @@ class DataLoader(Generic[_T]):
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_workers": None}
 
-    def _indices(self) -> Any:
+    @property
+    def _dataset_kind(self) -> int:
+        return _DatasetKind.Iterable if isinstance(self.dataset, IterableDataset) else _DatasetKind.Map
+
+    @property
+    def _index_sampler(self) -> Any:
         return self.sampler if self.batch_sampler is None else self.batch_sampler
 
     def __len__(self) -> int:
         if isinstance(self.dataset, IterableDataset):
             return _batch_count(len(self.dataset), self.batch_size or 1, self.drop_last)  # type: ignore[arg-type]
-        return len(self._indices())
+        return len(self._index_sampler)
 
     def __iter__(self) -> Iterator[Any]:
+        return self._get_iterator()
+
+    def _get_iterator(self) -> Iterator[Any]:
+        """Subclasses override this, to wrap each pass."""
         is_like_pytorch = follows_pytorch(self.generator)
         # As in PyTorch, the sampler starts first. A seed is drawn even for no workers, but once for persistent ones.
-        indices = iter(self._indices()) if is_like_pytorch else None
+        indices = iter(self._index_sampler) if is_like_pytorch else None
         if is_like_pytorch and self._workers is not None and self._workers.stop.alive:
             seed = self._workers.seed + self.num_workers  # for new workers, should these fail
         else:
             seed = _drawn_seed(self.generator)
-        indices = iter(self._indices()) if indices is None else indices
-        return _WorkerEpoch(self, indices, seed) if self.num_workers else _Epoch(self, indices)
+        indices = iter(self._index_sampler) if indices is None else indices
+        if self.num_workers:
+            return _MultiProcessingDataLoaderIter(self, indices, seed)
+        return _BaseDataLoaderIter(self, indices)
 
 
 class _Fetcher:
@@ -164,7 +183,7 @@ class _Fetcher:
         return Exhausted if samples is None else self.collate(samples if self.batched else samples[0])
 
 
-class _Epoch:
+class _BaseDataLoaderIter:
     """One pass, in this process. After an error in one batch it goes on with the next."""
 
     def __init__(self, loader: DataLoader[Any], indices: Iterator[Any]) -> None:
@@ -192,7 +211,7 @@ def _pinned(value: Any) -> Any:
     return value.pin_memory() if hasattr(value, "pin_memory") else value
 
 
-class _WorkerEpoch(_Epoch):
+class _MultiProcessingDataLoaderIter(_BaseDataLoaderIter):
     """One pass by workers. Each answers in the order asked, so a queue of what was asked keeps the batches in order.
 
     An error ends the workers at once. If the caller goes on, new ones are asked for what is still due.
@@ -203,6 +222,10 @@ class _WorkerEpoch(_Epoch):
         self.asked: collections.deque[tuple[int, Any]] = collections.deque()
         self.ask([*range(loader.num_workers)] * (loader.prefetch_factor or 2))
         self.start(loader._workers)
+
+    def __del__(self) -> None:
+        """Wrappers call this by name. Dropping the workers ends them, unless the loader keeps them."""
+        vars(self).pop("workers", None)
 
     def ask(self, workers: list[int]) -> list[tuple[int, Any]]:
         self.asked += (tasks := list(zip(workers, self.indices)))

@@ -8,8 +8,9 @@ import os
 import platform
 import time
 import wave
+import weakref
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 from urllib.parse import quote
 
 from tensorboardX import embedding, summary
@@ -69,6 +70,34 @@ def _with_tensor(plugin: str, x: Tensor) -> Any:
     return Summary(value=[{"tensor": tensor, "metadata": {"plugin_data": {"plugin_name": plugin}}}])
 
 
+def hparams(
+    hparam_dict: dict[str, Any], metric_dict: dict[str, Any], hparam_domain_discrete: Any = None
+) -> tuple[Any, Any, Any]:
+    """Return the summaries that describe a run: the experiment, its start and its end."""
+    if not (isinstance(hparam_dict, dict) and isinstance(metric_dict, dict)):
+        raise TypeError("hparams: hparam_dict and metric_dict must be dicts")
+    if hparam_domain_discrete:
+        raise NotImplementedError("hparams: hparam_domain_discrete is not supported")
+    settings = {name: _number(x) if hasattr(x, "shape") else x for name, x in hparam_dict.items()}
+    if odd := [name for name, x in settings.items() if not isinstance(x, int | float | str | None)]:
+        raise ValueError(f"hparams: a value must be a number, a string, a bool or a tensor, but {odd} are not")
+    return summary.hparams(settings, metric_dict)
+
+
+def _close_all(files: dict[str, Any]) -> None:
+    while files:
+        files.popitem()[1].close()
+
+
+class _FileWriter(NamedTuple):
+    """What Lightning and Stable-Baselines3 ask a writer for, to add summaries that it has made."""
+
+    writer: SummaryWriter
+
+    def add_summary(self, summary: Any, global_step: Step = None, walltime: Time = None) -> None:
+        self.writer._write(global_step, walltime, summary=summary)
+
+
 class SummaryWriter:
     """Writes events for TensorBoard into ``log_dir``, by default a new folder in ``runs`` that ends in ``comment``.
 
@@ -84,6 +113,7 @@ class SummaryWriter:
         self.filename_suffix = filename_suffix
         self.default_bins = [*(-limit for limit in reversed(_LIMITS)), 0, *_LIMITS]
         self._files: dict[str, Any] = {}  # by subfolder
+        weakref.finalize(self, _close_all, self._files)  # many programs never close a writer
         self._file("")
         if purge_step is not None:
             self._write(purge_step, None, session_log={"status": "START"})
@@ -104,6 +134,11 @@ class SummaryWriter:
     def _add(self, tag: str, made: Any, step: Step, walltime: Time, subfolder: str = "") -> None:
         made.value[0].tag = tag  # tensorboardX replaces spaces and punctuation
         self._write(step, walltime, subfolder, summary=made)
+
+    def _get_file_writer(self) -> _FileWriter:
+        return _FileWriter(self)
+
+    file_writer = property(_get_file_writer)
 
     def get_logdir(self) -> str | os.PathLike[str]:
         """Return the folder that events go to."""
@@ -228,15 +263,9 @@ class SummaryWriter:
         run_name: str | None = None, global_step: Step = None,
     ) -> None:  # fmt: skip
         """Add a run's settings and results to the table of hyperparameters, in the subfolder ``run_name``."""
-        if not (isinstance(hparam_dict, dict) and isinstance(metric_dict, dict)):
-            raise TypeError("add_hparams: hparam_dict and metric_dict must be dicts")
-        if hparam_domain_discrete:
-            raise NotImplementedError("add_hparams: hparam_domain_discrete is not supported")
-        settings = {name: _number(x) if hasattr(x, "shape") else x for name, x in hparam_dict.items()}
-        if odd := [name for name, x in settings.items() if not isinstance(x, int | float | str | None)]:
-            raise ValueError(f"add_hparams: a value must be a number, a string, a bool or a tensor, but {odd} are not")
+        summaries = hparams(hparam_dict, metric_dict, hparam_domain_discrete)
         with SummaryWriter(os.path.join(self.log_dir, run_name or str(time.time()))) as run:
-            for made in summary.hparams(settings, metric_dict):
+            for made in summaries:
                 run._write(global_step, None, summary=made)
             for name, value in metric_dict.items():
                 run.add_scalar(name, value, global_step)
@@ -276,8 +305,7 @@ class SummaryWriter:
 
     def close(self) -> None:
         """Close the files. A later event opens a new one."""
-        while self._files:
-            self._files.popitem()[1].close()
+        _close_all(self._files)
 
     def __enter__(self) -> Self:
         return self

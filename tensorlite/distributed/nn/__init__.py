@@ -1,0 +1,3 @@
+"""Collective operations that can be differentiated."""
+
+from .functional import *

@@ -1,0 +1,3 @@
+"""The parts of PyTorch's experimental fx that libraries call when they run eagerly."""
+
+from . import symbolic_shapes

@@ -1,0 +1,3 @@
+"""Ready-made analyses of graphs."""
+
+from . import shape_prop
