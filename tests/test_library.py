@@ -212,6 +212,27 @@ def test_aten_ops_whose_arguments_differ_from_the_functions():
     assert_same(results(tl), results(torch))
 
 
+@pytest.mark.parametrize("padding", [None, 2, -1])
+@pytest.mark.parametrize("offsets, has_last", [([0, 2, 2, 5], False), ([0, 2, 2, 6], True)])
+@pytest.mark.parametrize("mode", range(3))
+def test_aten_embedding_bag(mode, offsets, has_last, padding):
+    def results(T):
+        weight, indices = T.arange(15.0).view(5, 3).sin(), T.tensor([1, 2, 4, 0, 2, 3])
+        arguments = weight, indices, T.tensor(offsets), False, mode, False, None, has_last, padding
+        found = T.ops.aten.embedding_bag.padding_idx(*arguments)
+        return found if mode else found[0]  # for sums, PyTorch leaves the other results unfilled
+
+    assert_same(results(tl), results(torch))
+
+
+def test_aten_ops_on_the_parts_of_a_sparse_tensor():
+    def results(T):
+        aten, x = T.ops.aten, T.sparse_coo_tensor([[0, 2]], [1.0, 2.0], (3,), check_invariants=True)
+        return aten._indices(x), aten._values(x), aten._nnz(x), aten._coalesced_(x, True).is_coalesced()
+
+    assert_same(results(tl), results(torch))
+
+
 def test_aten_ops_take_the_calls_that_pytorch_makes():
     def ours(value):
         if isinstance(value, torch.Tensor):

@@ -19,7 +19,7 @@ _OVERLOADS = """
     sizes Tensor_Tensor Tensor_Scalar Scalar_Tensor Scalar_Scalar Tensor_mode Scalar_mode Tensor_float float_Tensor
     float_float List ScalarList ScalarSelf ScalarOther ScalarOpt_dim self_int self_Tensor start start_step correction
     stable src value reduce value_reduce two using_ints low low_dtype generator m decimals indices sections p periodic
-    memory_format padding indexing int_Scalar int_Tensor bin_ct bins_tensor sparse_dim"""
+    memory_format padding indexing int_Scalar int_Tensor bin_ct bins_tensor sparse_dim padding_idx"""
 _SAME_AS_FUNCTIONAL = """
     adaptive_avg_pool2d adaptive_avg_pool3d avg_pool2d avg_pool3d gelu glu hardsigmoid hardswish hardtanh hardtanh_
     leaky_relu leaky_relu_ linear mish one_hot pad relu6 scaled_dot_product_attention silu softplus softshrink"""
@@ -49,6 +49,30 @@ def _embedding(
 ) -> Tensor:
     padding = None if padding_idx < 0 else padding_idx
     return F.embedding(indices, weight, padding, scale_grad_by_freq=scale_grad_by_freq, sparse=sparse)
+
+
+def _embedding_bag(
+    weight: Tensor, indices: Tensor, offsets: Tensor, scale_grad_by_freq: bool = False, mode: int = 0,
+    sparse: bool = False, per_sample_weights: Tensor | None = None, include_last_offset: bool = False,
+    padding_idx: int | None = None,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:  # fmt: skip
+    """Return the bags' values, the bag of each index, the bags' sizes, and for the largest values their rows."""
+    name = ("sum", "mean", "max")[mode]
+    output = F.embedding_bag(
+        indices, weight, offsets, None, 2, scale_grad_by_freq, name, sparse, per_sample_weights, include_last_offset,
+        padding_idx,
+    )  # fmt: skip
+    places = _api.arange(len(indices), dtype=indices.dtype, device=indices.device)
+    bags = _api.searchsorted(offsets[: len(output)], places, right=True) - 1
+    counts = indices >= 0 if padding_idx is None else indices != padding_idx % len(weight)
+    sizes = indices.new_zeros(len(output)).index_add(0, bags, counts.to(indices.dtype))
+    if name != "max":
+        return output, bags.to(indices.dtype), sizes, sizes.clone()
+    is_largest = (weight.detach()[indices] == output.detach()[bags]) & counts[:, None]
+    candidates = places[:, None].where(is_largest, len(places))
+    first = places.new_full(output.shape, len(places))
+    first.scatter_reduce_(0, bags[:, None].expand_as(candidates), candidates, "amin")
+    return output, bags.to(indices.dtype), sizes, F.pad(indices, (0, 1))[first]  # an empty bag names row 0
 
 
 def _softmax(softmax: Callable[..., Tensor], input: Tensor, dim: int, half_to_float: bool) -> Tensor:
@@ -119,6 +143,7 @@ _OWN_SPELLINGS: dict[str, Callable[..., Any]] = {
     "elu": _elu,
     "elu_": lambda input, *args, **kwargs: input.copy_(_elu(input.clone(), *args, **kwargs)),
     "embedding": _embedding,
+    "embedding_bag": _embedding_bag,
     "fractional_max_pool2d": functools.partial(_fractional_pool, F.fractional_max_pool2d),
     "fractional_max_pool3d": functools.partial(_fractional_pool, F.fractional_max_pool3d),
     "index": lambda input, indices: input[_index(indices)],
@@ -138,6 +163,7 @@ _OWN_SPELLINGS: dict[str, Callable[..., Any]] = {
         name: functools.partial(getattr(F, name.removesuffix("_with_indices")), return_indices=True)
         for name in ("adaptive_max_pool2d", "adaptive_max_pool3d", "max_pool2d_with_indices", "max_pool3d_with_indices")
     },
+    **{name: getattr(Tensor, name) for name in ("_coalesced_", "_indices", "_nnz", "_values")},
     **{name: getattr(F, name) for name in _SAME_AS_FUNCTIONAL.split()},
 }
 
