@@ -39,6 +39,7 @@ def main() -> None:
         allow_abbrev=False,
     )
     run.add_argument("--backend", metavar="NAME", help="the default backend, in child processes too")
+    run.add_argument("--compile", action="store_true", help="compile every outermost module call")
     run.add_argument("--stats", action="store_true", help="at exit, print the heaviest ops and the peak memory")
     run.add_argument(
         "--nproc-per-node", "--nproc_per_node", type=_positive, metavar="N", help="start N ranks through MPI"
@@ -91,7 +92,7 @@ def main() -> None:
             _launching.launch(args.nproc_per_node, sys.argv[1:])
         if args.stats:
             _stats.print_at_exit()
-        _run.run(argv, args.module, args.backend)
+        _run.run(argv, args.module, args.backend, args.compile)
     else:
         run.error("needs a script, or -m and a module")
 

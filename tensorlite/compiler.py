@@ -1,16 +1,69 @@
-"""``compile`` and its helpers. Programs always run eagerly, so each returns what it is given."""
+"""``compile`` and its helpers."""
 
 from __future__ import annotations
 
+import functools
+import sys
+import types
+import weakref
+from collections.abc import Callable
 from typing import Any
 
+from ._compiling import sites
+from ._core.modes import LOCAL
+from .nn.modules.module import CALLERS, Module, call_plainly
+
 __all__ = [
-    "allow_in_graph", "assume_constant_result", "compile", "cudagraph_mark_step_begin", "disable", "is_compiling",
-    "is_dynamo_compiling", "is_exporting", "list_backends", "reset",
+    "allow_in_graph", "assume_constant_result", "compile", "cudagraph_mark_step_begin", "disable", "explain",
+    "is_compiling", "is_dynamo_compiling", "is_exporting", "list_backends", "reset",
 ]  # fmt: skip
 
 _BACKENDS = ("inductor", "eager", "aot_eager", "cudagraphs")  # the usual ones: packages add others
 _MODES = (None, "default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+
+
+class _Wrapped:
+    """A callable whose calls go through ``run(function, *args, **kwargs)``. Its attributes are the original's."""
+
+    def __init__(self, function: Any, run: Callable[..., Any], wrap: Callable[[Any], Any]) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.__wrapped__, self.__run, self.__wrap = function, run, wrap
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.__run(self.__wrapped__, *args, **kwargs)
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        is_method = instance is not None and isinstance(self.__wrapped__, types.FunctionType | _Wrapped)
+        return types.MethodType(self, instance) if is_method else self
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("__deepcopy__", "__wrapped__"):
+            raise AttributeError(name)
+        return getattr(self.__wrapped__, name)
+
+    def __reduce__(self) -> Any:
+        """A decorated function goes by its name, under which the original cannot be found."""
+        name: Any = getattr(self, "__qualname__", "")
+        found = functools.reduce(
+            lambda x, part: getattr(x, part, None), name.split("."), sys.modules.get(self.__module__)
+        )
+        return name if found is self else (self.__wrap, (self.__wrapped__,))
+
+    def __repr__(self) -> str:
+        return f"{self.__wrap.__name__}({self.__wrapped__!r})"
+
+
+def _through(run: Callable[..., Any], target: Any, wrap: Callable[[Any], Any]) -> Any:
+    if isinstance(target, type):  # it must stay a class
+        return target
+    if isinstance(target, staticmethod):
+        return staticmethod(_through(run, target.__func__, wrap))
+    if not isinstance(target, Module):
+        return _Wrapped(target, run, wrap)
+    if id(target) not in CALLERS:
+        weakref.finalize(target, CALLERS.pop, id(target), None)
+    CALLERS[id(target)] = functools.partial(run, call_plainly)
+    return target
 
 
 def compile(
@@ -18,10 +71,11 @@ def compile(
     mode: str | None = None, options: dict[str, Any] | None = None, name: str | None = None, disable: bool = False,
     recompile_limit: int | None = None, isolate_recompiles: bool = False, shapes_spec: Any = None,
 ) -> Any:  # fmt: skip
-    """Return ``model`` itself, or with no model a decorator that does.
+    """Make a function or a module faster, by running the ops that it repeats as fused native programs.
 
-    ``fullgraph``, ``dynamic``, ``backend``, ``mode``, ``options``, ``name``, ``disable``, ``recompile_limit``,
-    ``isolate_recompiles`` and ``shapes_spec`` are hints about speed.
+    Its Python still runs on every call. A module is changed in place and returned, and with no ``model`` this is a
+    decorator. ``disable``, or the ``backend`` "eager", leaves ``model`` as it is. ``fullgraph``, ``dynamic``, ``mode``,
+    ``options``, ``name``, ``recompile_limit``, ``isolate_recompiles`` and ``shapes_spec`` are hints.
     """
     if model is not None and not callable(model):
         raise TypeError(f"compile: needs a module or a function, got {type(model).__name__}")
@@ -34,12 +88,34 @@ def compile(
             raise RuntimeError(f"compile: there is no backend {backend!r}. Did you mean {meant[0]!r}?")
     if mode not in _MODES and backend in (None, "inductor"):  # other backends have modes of their own
         raise RuntimeError(f"compile: mode must be one of {', '.join(map(repr, _MODES))}, got {mode!r}")
-    return compile if model is None else model
+    if disable or backend == "eager":
+        return allow_in_graph if model is None else model
+    return compile if model is None else _through(sites.Site().call, model, compile)
 
 
 def disable(fn: Any = None, recursive: bool = True, *, reason: str | None = None) -> Any:
-    """Return ``fn`` itself, or with no function a decorator that does. ``recursive`` and ``reason`` are hints."""
-    return compile(fn)
+    """Have a function or a module run eagerly inside compiled calls. ``recursive`` and ``reason`` are hints."""
+    if fn is not None and not callable(fn):
+        raise TypeError(f"disable: needs a module or a function, got {type(fn).__name__}")
+    return disable if fn is None else _through(sites.call_eagerly, fn, disable)
+
+
+def explain(f: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a function that calls ``f`` once, and prints and returns what would be fused and what would not."""
+    from ._compiling.explaining import explained
+
+    return functools.partial(explained, f)
+
+
+def _compile_all_modules() -> None:
+    """From now on, compile each module that is called from outside any compiled call."""
+
+    def compile_and_call(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if LOCAL.state.compiling is not None:
+            return call_plainly(module, args, kwargs)
+        return CALLERS[id(compile(module))](module, args, kwargs)
+
+    CALLERS[None] = compile_and_call
 
 
 def allow_in_graph(fn: Any) -> Any:
@@ -48,19 +124,23 @@ def allow_in_graph(fn: Any) -> Any:
 
 
 def is_compiling() -> bool:
-    """Return False."""
+    """Return False: the Python of a compiled call runs as it always does, and needs to avoid nothing."""
     return False
 
 
 def list_backends(exclude_tags: Any = ("debug", "experimental")) -> list[str]:
-    """Return no names, whatever ``exclude_tags`` is: nothing compiles."""
+    """Return no names, whatever ``exclude_tags`` is: there is one compiler."""
     return []
 
 
 def reset() -> None:
-    """Forget what has been compiled, which is nothing."""
+    """Forget all traces and programs. What was compiled stays so, and learns them again."""
+    sites.forget_all()
+
+
+def cudagraph_mark_step_begin() -> None:
+    """A hint for CUDA graphs, which are not used."""
 
 
 assume_constant_result = allow_in_graph
 is_dynamo_compiling = is_exporting = is_compiling
-cudagraph_mark_step_begin = reset

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextvars import ContextVar
 from functools import partial
 from operator import attrgetter
@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from .tensor import Tensor
 
 
+# ``compile`` puts a function here that runs a walk in its place.
+WALKERS: list[Callable[[Walk], None]] = []
+_TARGETS: ContextVar[Collection[Node]] = ContextVar("tensorlite_targets", default=())
 _AT_END: ContextVar[list[Callable[[], None]] | None] = ContextVar("tensorlite_backward", default=None)
 
 
@@ -28,6 +31,11 @@ def at_end(callback: Callable[[], None]) -> bool:
     if new := callback not in callbacks:
         callbacks.append(callback)
     return new
+
+
+def is_watched(node: Node) -> bool:
+    """In a backward pass, whether the program can see the gradient that arrives at ``node``."""
+    return node.hooks is not None or node in _TARGETS.get()
 
 
 def run(
@@ -52,19 +60,24 @@ def run(
         for tensor in inputs or ():
             tensor.retain_grad()
     token, outermost = CHOSEN.set(get_backend()), _AT_END.get() is None
+    targets_token = _TARGETS.set(wanted := set(targets))
     if outermost:
         _AT_END.set([])
     try:
         with set_grad_enabled(create_graph):
-            walk = _Walk(roots, set(targets), accumulate, create_graph if retain_graph is None else retain_graph)
+            walk = Walk(roots, wanted, accumulate, create_graph if retain_graph is None else retain_graph)
             for root, output, grad in zip(roots, outputs, grads):
                 walk.add(root, _seed(op, output, grad))
-            walk.run()
+            if WALKERS:
+                WALKERS[0](walk)
+            else:
+                walk.run(walk.nodes)
             for callback in _AT_END.get() or () if outermost else ():
                 callback()
     finally:
         if outermost:
             _AT_END.set(None)
+        _TARGETS.reset(targets_token)
         CHOSEN.reset(token)
     return [walk.captured.get(target) for target in targets]
 
@@ -75,12 +88,12 @@ def run_since(start: int, seeds: Sequence[tuple[Tensor, Tensor]]) -> dict[Node, 
     Returns the gradients that have reached older nodes, for the outer pass to take on.
     """
     roots = [output._node_for("backward") for output, _ in seeds]
-    walk = _Walk(roots, set(), True, LOCAL.state.recording, start)
+    walk = Walk(roots, set(), True, LOCAL.state.recording, start)
     for root, (_, grad) in zip(roots, seeds):
         walk.add(root, grad)
     token = CHOSEN.set(get_backend())
     try:
-        walk.run()
+        walk.run(walk.nodes)
     finally:
         CHOSEN.reset(token)
     return walk.pending
@@ -88,7 +101,7 @@ def run_since(start: int, seeds: Sequence[tuple[Tensor, Tensor]]) -> dict[Node, 
 
 def release(outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> None:
     """Drop what a pass from ``outputs`` to ``inputs`` would have dropped, had it not retained the graph."""
-    walk = _Walk([x._node_for("grad") for x in outputs], {x._node_for("grad") for x in inputs}, False, False)
+    walk = Walk([x._node_for("grad") for x in outputs], {x._node_for("grad") for x in inputs}, False, False)
     for node in walk.nodes:
         if node.saved and walk.wanted and not walk.wanted.isdisjoint(node.edges):
             node.release()
@@ -118,7 +131,7 @@ def _seed(op: str, output: Tensor, grad: Tensor | None) -> Tensor:
     return grad.to(output._dtype)
 
 
-class _Walk:
+class Walk:
     def __init__(
         self, roots: list[Node], targets: set[Node], accumulate: bool, retain_graph: bool, oldest: int = 0
     ) -> None:
@@ -137,10 +150,10 @@ class _Walk:
     def add(self, node: Node, grad: Tensor) -> None:
         self.pending[node] = self.pending[node]._plus(grad) if node in self.pending else grad
 
-    def run(self) -> None:
+    def run(self, nodes: Sequence[Node]) -> None:
         """Visit nodes from the newest to the oldest, so that all of a gradient has arrived before it is used."""
         pending, wanted, state, backend = self.pending, self.wanted, LOCAL.state, None
-        for node in self.nodes:
+        for node in nodes:
             grad = pending.pop(node, None)
             if grad is None or (wanted is not None and node not in wanted):
                 continue

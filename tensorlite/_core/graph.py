@@ -65,6 +65,8 @@ class Node:
     returns_new_tensors = False  # whether a gradient that is not a view, nor the incoming one, belongs to nobody
     takes_sparse = False  # whether its gradient may arrive as a sparse tensor
     keeps_subclasses = False  # whether its saved tensors come back in their own classes
+    # What, beside its edges and what it has saved, decides all that ``backward`` does. ``compile`` compares these.
+    recipe: Any = None
 
     def __init__(self, edges: Edges, shape: Shape | None, dtype: DType | None, backend: Backend) -> None:
         self._begin(edges, describe(tuple(shape or ()), dtype or bool_, backend))
@@ -206,6 +208,10 @@ class Port(Node):
         assert described is not None
         self._begin((joint,), described)
         self.joint, self.index = joint, index
+
+    @property
+    def recipe(self) -> Any:
+        return self.joint.recipe and (Port, self.index)
 
     def backward(self, grad: Tensor, edges: Edges) -> Sequence[Any]:
         return (Bundle({self.index: grad}),)

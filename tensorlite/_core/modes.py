@@ -24,13 +24,20 @@ INFERENCE_COUNTER = VersionCounter()  # that of every tensor made in inference m
 
 
 class ThreadState:
-    __slots__ = ("grad_enabled", "inference", "recording", "first_counter", "modes", "saved_hooks", "saving_for")
+    __slots__ = (
+        "grad_enabled", "inference", "recording", "first_counter", "modes", "saved_hooks", "saving_for", "compiling",
+        "defers", "segment", "is_disabled",
+    )  # fmt: skip
     first_modes: ClassVar[tuple[Any, ...]] = ()  # the stack that a new thread starts with
 
     def __init__(self) -> None:
         self.modes = self.first_modes  # see ``interception``
         self.saved_hooks: Any = None  # the pair from the innermost ``saved_tensors_hooks``
         self.saving_for = ""  # the name of the node that last called the pack hook
+        self.compiling: Any = None  # in a compiled call, what takes over each plan. See ``_compiling``
+        self.defers = False  # whether that may put ops off
+        self.segment: Any = None  # the ops that it has put off
+        self.is_disabled = False  # whether this is inside a function that ``compiler.disable`` has marked
         self.set(True, False)
 
     def set(self, grad_enabled: bool, inference: bool) -> None:

@@ -18,7 +18,7 @@ class Saved:
     __slots__ = ("tensor", "version", "memory", "description", "output")
     tensor: Any
     version: int
-    memory: Any  # its array or, if it had none of its own, its storage and the path into that
+    memory: Any  # its array or, if it had none of its own, its storage, and the path and the offset into that
     description: Any
     output: int | None  # which of the node's own outputs it is, if any
 
@@ -44,7 +44,9 @@ class Saved:
                 f"backward: a tensor that {node.name()} needs had shape {before.shape} in the forward pass, "
                 f"but has since been resized or given data of shape {x._shape}"
             )
-        array, (storage, path) = (None, self.memory) if type(self.memory) is tuple else (self.memory, (None, None))
+        array, storage, path, offset = (
+            (None, *self.memory) if type(self.memory) is tuple else (self.memory, None, None, 0)
+        )
         if array is None and x._storage is storage and x._notes.path is path and x._description is before:
             return x
         if before.format is not None:  # such a tensor keeps its values elsewhere, and the old ones are gone
@@ -53,7 +55,8 @@ class Saved:
             return x
         old = _with_node(x, x._node)
         old._describe_as(before)
-        old._array, old._storage, old._own_notes().path = array, storage, path
+        notes = old._own_notes()
+        old._array, old._storage, notes.path, notes.offset = array, storage, path, offset
         return old
 
 
@@ -117,7 +120,7 @@ def save(x: Tensor, user: str, output: int | None = None) -> Saved:
     saved.output = output
     saved.version = 0 if x._counter is None else x._counter.count
     saved.description = x._description
-    saved.memory = x._array if x._array is not None else (x._storage, x._notes.path)
+    saved.memory = x._array if x._array is not None else (x._storage, x._notes.path, x._notes.offset)
     return saved
 
 

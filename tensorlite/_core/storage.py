@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 import threading
-from typing import TYPE_CHECKING, Any
+import weakref
+from typing import TYPE_CHECKING, Any, Protocol
 
 from ..backends._backend import Array, Backend
+from ..backends._host import ARRAY_TYPE, may_share_memory
 
 if TYPE_CHECKING:
     from .tensor import Tensor
@@ -18,19 +20,57 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=MOVING.acquire, after_in_parent=MOVING.release, after_in_child=MOVING.release)
 
 
+class Deferred(Protocol):
+    """Ops that a compiled call has put off. None of them writes, so it is always right to run them early."""
+
+    def run(self) -> None: ...
+
+    def must_precede_write(self, array: Array) -> bool: ...
+
+
+DEFERRED: dict[Deferred, None] = {}  # of all threads
+
+
+def finish_readers(array: Array) -> None:
+    """Call this before ``array`` is written, or handed to code that may write it."""
+    for each in list(DEFERRED):
+        if each.must_precede_write(array):
+            each.run()
+
+
 class Storage:
     """The cell that a tensor, its views, ``detach()`` and ``.data`` share. A tensor gets one when it first needs it.
 
     A kernel may return its result in any *private layout*, such as channels last, whatever strides users are told.
     """
 
-    __slots__ = ("array", "is_private", "writes", "aliased", "exported", "__weakref__")
+    __slots__ = ("array", "is_private", "writes", "aliased", "exported", "pending", "slot", "order", "__weakref__")
+    slot: int  # which of the results of ``pending`` this is
+    order: Any  # if a view was taken while it was pending, the layout that the view relies on
 
     def __init__(self, array: Array, is_private: bool = False) -> None:
         self.array, self.is_private = array, is_private
         self.writes = 0  # unlike autograd's version, this counts writes through .data too
         self.aliased = False  # whether anything but one tensor has ever had this memory
         self.exported = False  # whether it can be written from outside, unseen by the count
+        self.pending: Deferred | None = None  # the ops that are still to fill in ``array``
+
+    def export(self) -> None:
+        self.exported = True
+        for other in _KIN.get(self, ()) if _KIN else ():
+            other.exported |= type(self.array) is not ARRAY_TYPE or may_share_memory(self.array, other.array)
+
+    def add_part(self, part: Storage) -> None:
+        """Note that another cell has some of this memory. Neither counts the writes to the other."""
+        _KIN[part] = kin = _KIN.setdefault(self, weakref.WeakSet([self]))
+        kin.add(part)
+        part.exported = self.exported
+
+    def may_overlap_others(self) -> bool:
+        return self.exported or self in _KIN
+
+
+_KIN: weakref.WeakKeyDictionary[Storage, weakref.WeakSet[Storage]] = weakref.WeakKeyDictionary()
 
 
 # A view remembers the view ops, its *steps*, that made it. Each is (the steps before it, the op, its options).
@@ -80,7 +120,7 @@ class Notes:
         self.leaf: Any = None  # the node of a leaf. It outlives requires_grad_(False), and so do its hooks
         self.retains_grad = False
         self.epoch = 0  # moves when the tensor's shape or strides are changed in place
-        self.path: Steps | None = None  # on a backend without strides, the steps from the storage's array
+        self.path: Steps | None = None  # of a view that has no array, the steps from the storage's
         self.offset = 0  # and how many bytes into that array they lead
         self.tangents: Any = None  # in forward mode, a tangent for each level
         self.batch: Any = None  # under vmap: that call, and all the samples as one tensor

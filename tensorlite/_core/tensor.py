@@ -19,7 +19,7 @@ from .interception import is_transformed
 from .modes import INFERENCE_COUNTER, LOCAL, VersionCounter, inference_mode
 from .overriding import DisableTorchFunction, _disabled_torch_dispatch_impl, declare_plain, overridable, overrides
 from .registry import Effect
-from .storage import MOVING, NO_NOTES, Notes, Storage, View, replay, replay_on_array
+from .storage import MOVING, NO_NOTES, Notes, Storage, View, finish_readers, replay, replay_on_array
 
 _new = object.__new__
 
@@ -51,7 +51,7 @@ class Tensor(TensorMethods):
     _shape: Shape  # this and the next two repeat the description, since every op reads them
     _dtype: _dtypes.dtype
     _backend: Backend
-    _array: Array  # None if it must be read through the storage: a private layout, or a backend without strides
+    _array: Array  # None if it must be read through the storage: a private layout, pending, or without strides
     _storage: Storage | None  # made when first needed, as the counter is
     _counter: VersionCounter | None
     _node: Node | None  # None exactly when no gradient is required. For a view, use _current_node
@@ -144,7 +144,18 @@ class Tensor(TensorMethods):
             raise _device.NoValuesError(
                 f"a tensor on {self.device} has no values to read. Use to_empty() to get memory."
             )
-        return replay_on_array(self._notes.path, self._backend, storage.array)
+        if (pending := storage.pending) is not None:
+            pending.run()
+        if not self._backend._strided:
+            return replay_on_array(self._notes.path, self._backend, storage.array)
+        if storage.is_private and self._notes.path is None:
+            return storage.array
+        self._settle()
+        return self._array
+
+    def _is_pending(self) -> bool:
+        """Whether a compiled call has yet to compute the values."""
+        return self._storage is not None and self._storage.pending is not None
 
     def _to_host(self) -> Any:
         """The values as a NumPy array, which must only be read."""
@@ -157,6 +168,8 @@ class Tensor(TensorMethods):
     def _point_at(self, array: Array) -> None:
         """Become another strided array on the same storage."""
         self._array = array
+        if self._notes.path is not None:
+            self._notes.path, self._notes.offset = None, 0
         self._describe_as(
             describe(array.shape, self._backend._dtype_of[array.dtype], self._backend, _host.strides(array))
         )
@@ -164,13 +177,16 @@ class Tensor(TensorMethods):
     def _settle(self) -> None:
         """Leave any private layout, before users can observe it."""
         if self._array is None and self._backend._strided:
+            if self._storage is not None and (pending := self._storage.pending) is not None:
+                pending.run()
             with MOVING:
-                storage = self._ensure_storage()
+                storage, path = self._ensure_storage(), self._notes.path
                 if storage.is_private:
-                    storage.array = _kernels.copy(for_data(self._backend), storage.array, self._description.dense_order)
+                    order = self._description.dense_order if path is None else storage.order
+                    storage.array = _kernels.copy(for_data(self._backend), storage.array, order)
                     storage.is_private = False
                 if self._array is None:  # another thread may have been quicker
-                    self._array = storage.array
+                    self._array = storage.array if path is None else replay_on_array(path, self._backend, storage.array)
 
     def _ensure_storage(self) -> Storage:
         with MOVING:
@@ -227,7 +243,8 @@ class Tensor(TensorMethods):
 
     def _reader(self) -> Tensor:
         """An alias that will only be read, and so lets a lone tensor keep its memory to itself."""
-        if self._storage is not None or self._notes is not NO_NOTES:
+        storage = self._storage
+        if (storage is not None and storage.pending is None) or self._notes is not NO_NOTES:
             reader = self._alias()
             if self._notes.tangents is not None:
                 reader._own_notes().tangents = self._notes.tangents
@@ -235,7 +252,7 @@ class Tensor(TensorMethods):
         reader = _new(Tensor)  # as in ``new_tensor``, which is too slow for every result that is saved
         reader._description, reader._array = self._description, self._array
         reader._shape, reader._dtype, reader._backend = self._shape, self._dtype, self._backend
-        reader._storage = reader._node = reader._view = reader._grad = None
+        reader._storage, reader._node, reader._view, reader._grad = storage, None, None, None
         reader._counter, reader._notes = self._counter or self._ensure_counter(), NO_NOTES
         return reader
 
@@ -450,9 +467,11 @@ def TO_HOST(x: Tensor) -> Any:
 
 @Effect.define("export")
 def EXPORT(x: Tensor) -> Array:
-    x._shared_storage().exported = True
+    storage = x._shared_storage()
     x._settle()
-    return x._read()
+    storage.export()
+    finish_readers(array := x._read())
+    return array
 
 
 def new_tensor(description: Description, array: Array, storage: Storage | None = None) -> Tensor:

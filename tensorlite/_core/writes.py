@@ -19,10 +19,10 @@ from ..backends._selection import for_data
 from .description import Description, describe
 from .graph import Edges, Leaf, Node
 from .interception import is_transformed
-from .modes import INFERENCE_COUNTER, LOCAL
+from .modes import INFERENCE_COUNTER, LOCAL, no_grad
 from .registry import Effect, quietly
 from .saved import SavedTuple
-from .storage import MOVING, replay
+from .storage import DEFERRED, MOVING, finish_readers, replay
 from .tensor import Tensor, holding, new_tensor
 
 Index = tuple[Tensor, ...]  # validated int64 tensors for the leading dimensions, or none for the whole tensor
@@ -150,6 +150,7 @@ def _write(target: Tensor, value: Tensor, *, op: str, index: Index, accumulate: 
             _check_no_overlap(op, target, value)
         if not target._backend._has_values:
             return
+        before_write(target)
         arguments = for_data(target._backend), target, value._read(), tuple([x._read() for x in index]), accumulate
         if target._array is not None:
             return quietly(_store, *arguments)
@@ -160,6 +161,12 @@ def _write(target: Tensor, value: Tensor, *, op: str, index: Index, accumulate: 
 
 
 COPY, PUT = Effect(_write, "copy_"), Effect(_write, "index_put_", tensors=("index",))
+
+
+def before_write(target: Tensor) -> None:
+    """Run the ops that have been put off, if they make or read the memory that is about to change."""
+    if DEFERRED:
+        finish_readers(target._read())
 
 
 def count_write(target: Tensor) -> None:
@@ -188,6 +195,8 @@ def _store(backend: Backend, target: Tensor, values: Array, index: tuple[Array, 
 @Effect.define("set_")
 def _MOVE_IN(target: Tensor, value: Tensor) -> bool:
     """Give ``target`` the memory of a spare ``value``, which saves a copy, unless others can see its own."""
+    if value._notes.path is not None:
+        value._settle()
     if value._description is not target._description:
         value = _same_memory(value, target._description)
     with MOVING:
@@ -252,7 +261,12 @@ def _same_memory(x: Tensor, description: Description) -> Tensor:
 def _stand_in(target: Tensor) -> Tensor:
     """A tensor that keeps the memory and the history of ``target`` when that moves on."""
     array = target._array
-    before = _same_memory(target, target._description) if array is None else new_tensor(target._description, array)
+    if target._is_pending():  # it has no memory yet, and the copy will be fused away
+        with no_grad():
+            before = target.clone()
+        before._describe_as(target._description)
+    else:
+        before = _same_memory(target, target._description) if array is None else new_tensor(target._description, array)
     before._node = target._node
     return before
 

@@ -37,7 +37,7 @@ class Listener(Mode):
         self.arguments = dict(with_items(arguments))
         self.tensors = {name: x for name, x in self.arguments.items() if isinstance(x, Tensor)}
         self.requires_grad = {name: x.requires_grad for name, x in self.tensors.items()}
-        self.recording = LOCAL.state.recording
+        self.recording, self.defers = LOCAL.state.recording, LOCAL.state.defers
         self.steps: list[Step] = []
         self.stream: Any = None  # of random numbers, if the call asked for one
         self.bytes_made = 0

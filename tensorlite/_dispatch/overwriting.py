@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from .._core import writes
 from .._core.interception import Mode, Operands, Options, pushed
+from .._core.modes import LOCAL
 from .._core.registry import Operation
 from .._core.tensor import Tensor
 from .plans import Launch
@@ -42,6 +43,7 @@ class _Overwriting(Mode):
             return False
         if any(isinstance(x, Tensor) and x._dtype is not target._dtype for x in operands):
             return False
+        writes.before_write(target)
         arrays = [x._read() if isinstance(x, Tensor) else plan.as_array(x) for x in operands]
         memory = target._array  # which is None in a private layout, and that may be left at any time
         if memory is None or not plan.backend._write_formula(formula, memory, arrays, options):
@@ -57,6 +59,7 @@ def into(op: str, compute: Callable[..., Any], target: Tensor, args: Operands, k
         target._description.numel >= _LEAST
         and getattr(compute, "is_one_pass", False)
         and target._array is not None
+        and not (LOCAL.state.defers and target._owns_memory())  # the op can then be fused, and its result moved in
         and isinstance(source, Tensor)
         and not any(x is source for x in others)
         and writes.is_unobserved(target, source, *others)

@@ -144,3 +144,6 @@ class OpNode(Node):
 
     def name(self) -> str:
         return self.gradients.name
+
+
+OpNode.recipe = vars(OpNode)["gradients"]  # the same slot

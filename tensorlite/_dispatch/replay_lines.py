@@ -28,9 +28,11 @@ def write_lines(call: Listener, result: Any) -> Writer:
     for step, plan in zip(call.steps, plans):
         is_needed = id(step.returned) in needed
         if step.op is None:
-            writer.add_detach(step, is_needed or not _can_run_bare(step, None))
+            writer.add_detach(step, is_needed or call.defers or not _can_run_bare(step, None))
         elif plan is None:
             writer.add_effect(step)
+        elif call.defers:  # a bare kernel would need its operands' values
+            writer.add_primitive(step, plan)
         elif writer.may_keep(step) and id(step.returned) not in exposed:
             writer.keep(step.returned)
         elif not _can_run_bare(step, plan) or (is_needed and not writer.has_bare_input(step)):

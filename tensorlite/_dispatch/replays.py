@@ -101,6 +101,7 @@ def _guards(call: Listener) -> Iterator[str]:
 
 def _tests_for_another_kind_of_call(call: Listener) -> Iterator[str]:
     yield "not state.recording" if call.recording else "state.recording"
+    yield "not state.defers" if call.defers else "state.defers"
     first_names: dict[int, str] = {}
     for x, requires_grad in call.requires_grad.items():
         if (first_name := first_names.setdefault(id(call.tensors[x]), x)) != x:

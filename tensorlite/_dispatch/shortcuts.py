@@ -24,7 +24,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 LEARNT_AT = 3  # Learning costs as much as many calls, so arguments that seldom recur are not worth it.
 _ABSENT: Any = object()
 _UNLEARNT = object()
-_MOST_REPLAYS = 4  # for one key, each for calls that want other gradients
+_MOST_REPLAYS = 6  # for one key, each for calls that want other gradients, or are compiled
 _MOST_ITEMS = 16  # in an argument that is a sequence
 _CONSTANTS = frozenset([int, bool, float, str, type(None), type(...), DType, device, memory_format])
 _SEQUENCES = frozenset([tuple, list, Size])

@@ -88,10 +88,12 @@ class ViewPlan(Plan):
         result._backend = description.backend
         result._notes = NO_NOTES
         result._node = result._grad = None
-        if x._array is None:
+        if x._array is None and result._storage.pending is None:
             x._settle()
-        if x._array is None:  # the library's slices may be copies, so the steps are replayed whenever it is read
+        if x._array is None:  # it is pending, or the library's slices may be copies. The steps are replayed on reading
             result._array, notes = None, result._own_notes()
+            if x._notes.path is None:
+                result._storage.order = x._description.dense_order
             notes.path = x._notes.path, op, options
             notes.offset = x._notes.offset + (op.skips(x._description, **options) if op.skips else 0)
         elif self.take is not None:

@@ -13,7 +13,7 @@ from .._core.graph import Bundle, Edges, Joint
 from .._core.interception import needs_plain_ops
 from .._core.modes import LOCAL
 from .._core.tensor import Tensor
-from .._dispatch import DEPENDS_ON_VALUES, Primitive, Result, families
+from .._dispatch import DEPENDS_ON_VALUES, Primitive, Result, families, templates
 from .._dispatch.publishing import export, function, internal, method
 from .._dispatch.shortcuts import planned
 from .._shapes import Ints, Shape
@@ -54,7 +54,8 @@ def _copy_of_part(backend: Backend, x: Array, *, dim: int, start: int, stop: int
 @_cat.gradient
 def _cat_grad(grad: Tensor, shapes: list[Shape], dim: int) -> Sequence[Tensor]:
     sizes = [shape[dim] for shape in shapes]
-    if grad._array is not None or not grad._backend._strided or grad._is_sparse or needs_plain_ops():
+    is_private = grad._storage is not None and grad._storage.is_private
+    if not is_private or needs_plain_ops():
         return grad.split(sizes, dim)
     # A view would make the gradient leave its private layout, which the next kernel wants back.
     return [_copy_of_part(grad, dim=dim, start=stop - size, stop=stop) for size, stop in zip(sizes, accumulate(sizes))]
@@ -125,6 +126,10 @@ class _Split(Joint):
     __slots__ = ("dim", "keeps_dim")
     dim: int
     keeps_dim: bool
+
+    @property
+    def recipe(self) -> Any:
+        return (_Split, self.dim, self.keeps_dim, *self.outputs) if len(self.outputs) <= templates.MOST_NAMED else None
 
     def backward(self, grad: Bundle, edges: Edges) -> Sequence[Any]:
         like = next(iter(grad.values()))

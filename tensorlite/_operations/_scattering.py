@@ -147,7 +147,7 @@ def _can_fold_in_place(write: _Write) -> bool:
 def _fold_in_place(op: str, write: _Write, combine: writes.Folding, start: Number | None) -> None:
     target, index, values = write
     if start is not None:
-        if target._storage is not None and target._storage.exported:  # NumPy may have given them its memory too
+        if target._storage is not None and target._storage.may_overlap_others():  # they may have its memory too
             values, index = values.clone(), tuple([part.clone() for part in index])
         writes.write(op, target, target.new_full((), start), index)
     writes.write(op, target, values, index, combine)

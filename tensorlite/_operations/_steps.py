@@ -38,6 +38,7 @@ def _define(kernel: Callable[..., Any], name: str) -> Effect:
             for x in written:
                 if x._array is None:
                     x._settle()
+                writes.before_write(x)
             arrays = [[x if x is None else x._read() for x in job] for job in jobs]
             settings = options | {"rows": rows[0]._read()} if rows else options
             results = quietly(_kernels.step_all, backend, arrays, step=kernel, **settings)
@@ -83,6 +84,7 @@ adam_steps = functools.partial(_steps, _define(_kernels.adam_step, "adam_step_")
 @Effect.define("increment_")
 def _increment(count: Tensor) -> None:
     writes.check_writable("add_", count, False)
+    writes.before_write(count)
     count._array[...] = count._array.item() + 1
     writes.count_write(count)
 

@@ -51,7 +51,9 @@ class UntypedStorage:
             if nbytes > (size := os.fstat(file.fileno()).st_size):
                 raise RuntimeError(f"from_file: {filename} has {size} bytes, fewer than {nbytes}")
             mapped = map_file(file, nbytes, shared) if nbytes else b""
-        return holding(from_numpy(raw.strided(mapped, _dtypes.uint8, (nbytes,), (1,))))
+        flat = own_flat(mapped, _dtypes.uint8)
+        flat._shared_storage().exported = shared  # other processes may then write it
+        return holding(flat)
 
     def _new_shared(self, size: int, *, device: Any = None) -> UntypedStorage:
         """Memory that a collate function fills in a loader's worker. The loader moves a batch between processes."""
@@ -86,8 +88,9 @@ class UntypedStorage:
             raise RuntimeError(f"a slice of a storage needs a step of 1, got {index.step}")
         if self._flat.is_meta:
             return holding(self._flat.new_empty(self._flat[index].shape))
-        # Neither cell counts the writes to the other, so each treats its memory as shared with the outside.
-        return holding(wrap_foreign(self._flat[index]._export(), self._flat._backend))
+        part = wrap_foreign(self._flat[index]._read(), self._flat._backend)
+        self._flat._shared_storage().add_part(part._shared_storage())
+        return holding(part)
 
     def __setitem__(self, index: int | slice, value: Any) -> None:
         self._flat[index] = value
@@ -162,7 +165,9 @@ def untyped_storage(input: Tensor) -> Any:
     """Return the memory that this tensor shares with its views."""
     if input.is_meta:
         return holding(whole_storage(input).view(_dtypes.uint8).data)
-    input.data_ptr()  # raises for other tensors
+    if not input._backend._strided or input._description.format is not None:
+        input.data_ptr()  # which raises
+    input._settle()
     return holding(pointing_at(input, views.span(input._backend, input._ensure_storage().array)))
 
 

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .. import _shapes
+from .. import _api, _shapes
 from .._core import writes
 from .._core.description import Description
 from .._core.modes import LOCAL
@@ -23,6 +23,8 @@ from .._shapes import Ints, Shape, Size
 from ..backends import _host
 from ..backends._backend import Array, Backend
 from ..backends._kernels.views import reinterpret, sliced
+
+_MOST_JOINED = 1 << 16  # elements
 
 
 def _reshaped_geometry(x: Description, shape: Shape) -> Geometry:
@@ -148,7 +150,24 @@ SLICE = ViewPrimitive(
 )
 
 
+def _joined_with_zeros(grad: Tensor, x_shape: Shape, index: tuple[Any, ...]) -> Tensor | None:
+    """A write ends a compiled program. So a small block is padded with none, if it has no gaps."""
+    picked = [range(size)[item] for size, item in zip(x_shape, [item for item in index if item is not None])]
+    spans = [range(each, each + 1) if type(each) is int else each for each in picked]
+    if math.prod(x_shape) > _MOST_JOINED or any(span.step != 1 or not span for span in spans):
+        return None
+    grad = grad.reshape((*map(len, spans), *x_shape[len(spans) :]))
+    for dim, span in enumerate(spans):
+        if len(span) < x_shape[dim]:
+            before, after = (_shapes.with_size(grad._shape, dim, n) for n in (span.start, x_shape[dim] - span.stop))
+            parts = [grad.new_zeros(before), grad, grad.new_zeros(after)]
+            grad = _api.cat([part for part in parts if part._shape[dim]], dim)
+    return grad
+
+
 def _padded_with_zeros(grad: Tensor, x_shape: Shape, index: tuple[Any, ...]) -> Tensor:
+    if LOCAL.state.defers and (joined := _joined_with_zeros(grad, x_shape, index)) is not None:
+        return joined
     whole = grad.new_zeros(x_shape)
     writes.write("slice", SLICE(whole, index=index), grad)
     return whole

@@ -38,6 +38,7 @@ class Backend:
     _planners: Mapping[str, Callable[..., Any]] = {}  # by primitive. See ``_small``
     _takes_half: Container[str] = ()  # the kernels that get half precision as it is, and not as float32
     _one_queue = True  # work runs in the order given, so memory may be let go as soon as its last use is queued
+    _fuses = False  # whether ``compile`` may replace its kernels. One that a program has overridden must be called
     _address = staticmethod(_host.address)
 
     def __init__(self, name: str, xp: Any, kernels: Mapping[str, Kernel] | None = None) -> None:
@@ -72,7 +73,7 @@ class Backend:
 
         def add(function: K) -> K:
             self._tuned.setdefault(name, []).insert(0, function)
-            self._tuned_from = 0
+            self._tuned_from, self._fuses = 0, False
             forget_plans()
             return function
 

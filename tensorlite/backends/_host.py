@@ -158,6 +158,14 @@ def restrider(shape: Shape, strides: Shape, dtype: _dtypes.dtype) -> Callable[[n
     return lambda array: np.ndarray(shape, native, array, 0, steps)
 
 
+def restrided(array: np.ndarray, offset: int, shape: Shape, strides: Shape, dtype: np.dtype) -> np.ndarray:
+    """Another view of the memory of an array that has no gaps. The offset and the strides are in bytes."""
+    return np.ndarray(shape, dtype, array.ravel("K").view(np.uint8), offset, strides)
+
+
+may_share_memory, as_array = np.may_share_memory, np.asarray
+
+
 def address(array: np.ndarray) -> int:
     return array.__array_interface__["data"][0]
 

@@ -79,12 +79,12 @@ def _fold_into(backend: Backend, x: Array, index: tuple[Array, ...], values: Arr
     return x
 
 
-_POWERS = {2: elementwise.square, 3: elementwise.cube, -1: elementwise.reciprocal, -2: elementwise.inverse_square}
+POWERS = {2: elementwise.square, 3: elementwise.cube, -1: elementwise.reciprocal, -2: elementwise.inverse_square}
 
 
 def usual_power(exponent: Array) -> Kernel | None:
     """The usual exponents as products, which are many times quicker. PyTorch does the same."""
-    return _POWERS.get(exponent.item()) if not exponent.ndim and exponent.dtype.kind == "f" else None
+    return POWERS.get(exponent.item()) if not exponent.ndim and exponent.dtype.kind == "f" else None
 
 
 def _pow(backend: Backend, x: Array, exponent: Array) -> Any:

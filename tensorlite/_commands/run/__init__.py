@@ -10,23 +10,30 @@ import sys
 import types
 
 from ...backends._selection import set_default_backend
+from ...compiler import _compile_all_modules
 from ...distributed._launching import inherit_rank
 from ...distributed._world import fail_job_at_exit
 
 ALIAS_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "path")  # it holds `torch` and its metadata
 _BACKEND = "_TENSORLITE_RUN_BACKEND"  # the environment is all that reaches every kind of child
+_COMPILE = "_TENSORLITE_RUN_COMPILE"
 
 
 def inherit_settings() -> None:
     inherit_rank()
     if _BACKEND in os.environ:
         set_default_backend(os.environ[_BACKEND])
+    if _COMPILE in os.environ:
+        _compile_all_modules()
 
 
-def run(argv: list[str], is_module: bool, backend: str | None) -> None:
+def run(argv: list[str], is_module: bool, backend: str | None, compiles: bool = False) -> None:
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [ALIAS_FOLDER, os.environ.get("PYTHONPATH")]))
     if backend is not None:
         os.environ[_BACKEND] = backend
+    if compiles:
+        os.environ[_COMPILE] = "1"
+        _compile_all_modules()
     sys.path.insert(0 if sys.flags.safe_path else 1, ALIAS_FOLDER)  # where PYTHONPATH would have put it
     sys.argv = argv
     try:

@@ -9,6 +9,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,13 @@ import numpy as np
 from ..._shapes import Shape
 
 _ALIGNMENT = 64
-_SMALLEST, _LARGEST = 1 << 14, 1 << 28  # bytes; other sizes come straight from NumPy
+SMALLEST, _LARGEST = 1 << 14, 1 << 28  # bytes; other sizes come straight from NumPy
 _MOST_IDLE, _MOST_FILLED = 1 << 30, 1 << 24
 _MOST_OVERSIZE = 4
 _LEAST_SLACK = 1 << 25  # inference holds little at once, but in many sizes
+
+# While this is set, allocations and launches go to it, and nothing runs. See ``_fusion/capture.py``.
+CAPTURE: ContextVar[Any] = ContextVar("tensorlite_capture", default=None)
 
 
 def _fresh(create: Callable[..., np.ndarray], shape: Shape, dtype: Any) -> np.ndarray:
@@ -156,9 +160,11 @@ def bypassed() -> Iterator[None]:
 
 
 def empty(shape: Shape, dtype: Any) -> np.ndarray:
+    if (capture := CAPTURE.get()) is not None:
+        return capture.empty(shape, dtype)
     count = math.prod(shape)
     size = count * dtype.itemsize
-    if size < _SMALLEST:
+    if size < SMALLEST:
         return np.empty(shape, dtype)
     cached = size <= _LARGEST and not _cache.bypasses
     lent = _cache.change(_cache.lend, _rounded(size), count, dtype) if cached else None
@@ -173,7 +179,7 @@ def _rounded(size: int) -> int:
 def zeros(shape: Shape, dtype: Any, clear: Callable[[np.ndarray], Any] = lambda array: array.fill(0)) -> np.ndarray:
     """A large array may never be touched in full, so it comes zeroed from the system, unless a block is idle."""
     size = math.prod(shape) * dtype.itemsize
-    if size < _SMALLEST or (size > _MOST_FILLED and not _cache.has_idle(_rounded(size))):
+    if size < SMALLEST or (size > _MOST_FILLED and not _cache.has_idle(_rounded(size))):
         return _fresh(np.zeros, shape, dtype)
     clear(array := empty(shape, dtype))
     return array

@@ -12,8 +12,10 @@ from __future__ import annotations
 import atexit
 import contextlib
 import ctypes
+import functools
 import os
 import threading
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -28,7 +30,7 @@ from .target import IS_X86
 from .threads import COMPILING, get_num_threads
 
 # Places in the shared block. The counters that threads fight over have a cache line each.
-_TAKEN, _CODE, _ARGUMENTS, _ITEMS, _SCRATCH, _SCRATCH_STEP, _CLOSED = range(7)
+_TAKEN, _CODE, _ARGUMENTS, _ITEMS, _SCRATCH, _SCRATCH_STEP, _CLOSED, _EXPECTED = range(8)
 _DONE, _UNCLAIMED, _LINE = 16, 32, 16
 _MOST_STRETCHES = 16  # each has a counter that the caller sets and idle workers poll; further threads share them
 _PATIENCE = 1 << 14  # idle polls before a worker sleeps: about half a millisecond, which spans the gaps between ops
@@ -60,6 +62,16 @@ def _invoke(call: Call) -> None:
     code, *args = (call.arg(position) for position in range(len(call.values)))
     kind = ir.FunctionType(ir.VoidType(), [arg.type for arg in args])
     call.builder.call(call.builder.inttoptr(code, kind.as_pointer()), args)
+
+
+@instruction(lambda pointer: types.int64)
+def _address(call: Call) -> Any:
+    return call.builder.ptrtoint(call.values[0], ir.IntType(64))
+
+
+@instruction(lambda address: types.int64)
+def _peek(call: Call) -> Any:
+    return call.builder.load(call.builder.inttoptr(call.arg(0), ir.IntType(64).as_pointer()))
 
 
 @instruction(lambda: types.none)
@@ -101,8 +113,8 @@ def _claim_and_run(shared: Int64s, thread: int, stretches: int) -> int:
     return done
 
 
-@Compiled
-def _launch(
+@inline
+def _share(
     items: int, shared: Int64s, stretches: int, code: int, arguments: int, scratch: int, step: int, give_way: int
 ) -> None:
     if items == 1 or not _swap(shared, _TAKEN, 0, 1):
@@ -123,11 +135,52 @@ def _launch(
 
 
 @Compiled
+def _launch(
+    items: int, shared: Int64s, stretches: int, code: int, arguments: int, scratch: int, step: int, give_way: int
+) -> None:
+    _share(items, shared, stretches, code, arguments, scratch, step, give_way)
+
+
+@Compiled
+def _launch_all(
+    count: int, shared: Int64s, stretches: int, scratch: int, step: int, give_way: int, listed: Int64s, block: Int64s,
+    arrays: int, needs_workers: int,
+) -> None:  # fmt: skip
+    """See ``run_all``. Each block is put together in ``block``, with the data pointers that it points to after it."""
+    fetch_add(shared, _EXPECTED, needs_workers)
+    at, start = 0, _address(block)
+    for _ in range(count):
+        code, items, is_shared, words, places = (
+            listed[at],
+            listed[at + 1],
+            listed[at + 2],
+            listed[at + 3],
+            listed[at + 4],
+        )
+        at += 5
+        for word in range(words):
+            block[word] = listed[at + word]
+        at += words
+        for cell in range(words, words + places):
+            block[cell] = _peek(_peek(arrays + 8 * listed[at + 1]) + DATA_AT) + listed[at + 2]
+            block[listed[at]] = start + 8 * cell
+            at += 3
+        if is_shared:
+            _share(items, shared, stretches, code, start, scratch, step, give_way)
+        else:
+            for item in range(items):
+                _invoke(code, item, start, scratch)
+    fetch_add(shared, _EXPECTED, -needs_workers)
+
+
+@Compiled
 def _serve(thread: int, shared: Int64s, stretches: int, give_way: int) -> None:
     polls = 0
     while polls < _PATIENCE and not _read(shared, _CLOSED):
         polls = 0 if _claim_and_run(shared, thread, stretches) else polls + 1
         _wait(polls, give_way)
+        if polls == _PATIENCE and _read(shared, _EXPECTED):  # only Python could wake it again
+            polls = 0
 
 
 class _Pool:
@@ -205,8 +258,13 @@ def _scratch(threads: int, size: int) -> tuple[np.ndarray, int, int]:
     return _KEPT.areas, _KEPT.address, _KEPT_BYTES
 
 
-def run(code: int, items: int, block: bytes, scratch: int = 0) -> None:
-    """Call machine code for each item, with a block of arguments and so many bytes of scratch."""
+def run(code: int, items: int, block: bytes, scratch: int = 0, args: Sequence[Any] | None = None) -> None:
+    """Call machine code for each item, with a block of arguments and so many bytes of scratch.
+
+    ``args`` is what the block was made from, as far as its last array.
+    """
+    if (capture := buffers.CAPTURE.get()) is not None:
+        return capture.launch(code, items, block, scratch, args)
     pool = _current()
     _alive, address, step = _scratch(pool.size, scratch) if scratch else (None, 0, 0)
     if items > 1:
@@ -214,6 +272,29 @@ def run(code: int, items: int, block: bytes, scratch: int = 0) -> None:
     shared, arguments = id(pool.shared) + DATA_AT, id(block) + _BYTES_AT
     job = _launch.layout.pack(shared, pool.stretches, code, arguments, address, step, _YIELD_AT)
     pool.launch(int(items), job, None)
+
+
+@functools.cache
+def _all_launcher() -> Any:
+    return _Entry(_launch_all.address(8))
+
+
+def run_all(count: int, listed: np.ndarray, arrays: tuple[np.ndarray, ...], scratch: int, needs_workers: bool) -> None:
+    """Run ``count`` launches, with no Python between them.
+
+    For each, ``listed`` has its code, its items, whether threads share them, the lengths of its block and of its
+    places, and then those two. A place is a position in the block, and the number of an array and the offset into it
+    that belong there. The first array begins with room for the longest block and a word for each of its places.
+    """
+    pool = _current()
+    _alive, address, step = _scratch(pool.size, scratch) if scratch else (None, 0, 0)
+    if needs_workers:
+        pool.wake()
+    job = _launch_all.layout.pack(
+        id(pool.shared) + DATA_AT, pool.stretches, address, step, _YIELD_AT, id(listed) + DATA_AT,
+        id(arrays[0]) + DATA_AT, id(arrays) + tuple.__basicsize__, needs_workers,
+    )  # fmt: skip
+    _all_launcher()(count, job, None)
 
 
 class parallel(Compiled):
@@ -226,4 +307,4 @@ class parallel(Compiled):
 
     def __call__(self, items: int, *args: Any, scratch: int = 0) -> None:
         code = self.address(args[0].itemsize if self.has_floats else 8)
-        run(code, items, self.pack(*args), int(scratch) * args[0].itemsize)
+        run(code, items, self.pack(*args), int(scratch) * args[0].itemsize, args)

@@ -236,7 +236,7 @@ def contract(out: Array, a: Array, b: Array, bias: Array | None, batch_dims: int
         add_up(out, target)
 
 
-def _is_better_turned(a: Array, b: Array) -> bool:
+def is_better_turned(a: Array, b: Array) -> bool:
     rows, columns = a.shape[-2], b.shape[-1]
     return _cost(columns, rows, a.strides[-2], a.itemsize) < 0.75 * _cost(rows, columns, b.strides[-1], a.itemsize)
 
@@ -244,7 +244,7 @@ def _is_better_turned(a: Array, b: Array) -> bool:
 def prepared_matmul(a: Array, b: Array, bias: Array | None) -> Callable[..., Array] | None:
     """``matmul`` for all operands with the layouts of these, if that is one launch on two matrices as they lie."""
     is_plain = a.ndim == b.ndim == 2 and min(b.shape) > 1 and b.itemsize in b.strides
-    if not is_plain or _is_better_turned(a, b) or not (bias is None or bias.flags.c_contiguous):
+    if not is_plain or is_better_turned(a, b) or not (bias is None or bias.flags.c_contiguous):
         return None
     shape, dtype, b_steps = (len(a), b.shape[1]), a.dtype, broadcast_steps(b)
     way = _AS_IT_IS if b_steps[1] == 1 else _TRANSPOSED
@@ -267,7 +267,7 @@ def prepared_matmul(a: Array, b: Array, bias: Array | None) -> Callable[..., Arr
 def matmul(a: Array, b: Array, bias: Array | None) -> Array:
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]) if max(a.ndim, b.ndim) > 2 else ()
     rows, columns = a.shape[-2], b.shape[-1]
-    if _is_better_turned(a, b):
+    if is_better_turned(a, b):
         result = dense(matmul(b.mT, a.mT, None).mT)
         return result if bias is None else np.add(result, bias, out=result)
     out = buffers.empty((*batch, rows, columns), a.dtype)

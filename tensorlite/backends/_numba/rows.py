@@ -166,7 +166,7 @@ def _layer_norm(
 
 def layer_norm(x: Array, weight: Array | None, bias: Array | None, *, eps: float) -> tuple[Array, Array, Array]:
     (rows, length), block = x.shape, items_for(ITEM, x.shape[1])
-    results = buffers.empty(x.shape, x.dtype), np.empty(rows, x.dtype), np.empty(rows, x.dtype)
+    results = buffers.empty(x.shape, x.dtype), buffers.empty((rows,), x.dtype), buffers.empty((rows,), x.dtype)
     inputs = [each if each is None else dense(each) for each in (x, weight, bias)]
     _layer_norm(items_for(rows, block), *results, *inputs, eps, rows, length, block)
     return results

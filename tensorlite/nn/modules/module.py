@@ -39,6 +39,17 @@ _MEMBERS = ("_parameters", "_buffers", "_modules")
 _HOOK_OPTIONS = ("_forward_hooks_with_kwargs", "_forward_hooks_always_called", "_forward_pre_hooks_with_kwargs")
 
 
+# What ``compiler`` has take over a module's calls, by its id, or under None for all others. Kept apart from the module,
+# it stays out of copies and pickles.
+CALLERS: dict[int | None, Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]] = {}
+
+
+def call_plainly(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if module._call_hooks_by_name or GLOBAL_HOOKS:
+        return call_with_hooks(module, module._call_hooks_by_name, args, kwargs)
+    return module.forward(*args, **kwargs)
+
+
 def _hook_table(name: str) -> Any:
     """A table of hooks that is made when first looked at, so that a call has just one thing to check."""
     return property(
@@ -102,12 +113,14 @@ class Module(Stateful):
     forward: Callable[..., Any] = _missing_forward
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if CALLERS and (caller := CALLERS.get(id(self), CALLERS.get(None))) is not None:
+            return caller(self, args, kwargs)
         if self._call_hooks_by_name or GLOBAL_HOOKS:
             return call_with_hooks(self, self._call_hooks_by_name, args, kwargs)
         return self.forward(*args, **kwargs)
 
     def compile(self, *args: Any, **kwargs: Any) -> None:
-        """Check the options, which are those of ``compile``. Modules always run eagerly."""
+        """Compile this module's calls. The options are those of ``compile``."""
         importlib.import_module("tensorlite.compiler").compile(self, *args, **kwargs)  # a layer above this one
 
     # Members
@@ -118,6 +131,8 @@ class Module(Stateful):
             for kind in _MEMBERS:
                 if name in own[kind]:
                     return own[kind][name]
+        if name == "_orig_mod" and id(self) in CALLERS:  # in PyTorch, ``compile`` returns a wrapper that has this
+            return self
         raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'")
 
     def __kind_of(self, name: str) -> str | None:

@@ -53,16 +53,16 @@ def _integer_product(backend: Backend, a: Array, b: Array) -> Any:
     return exact.astype(np.int64).astype(a.dtype, copy=False)  # narrow integers wrap round
 
 
-def _is_worth_streaming(x: Array, share: int = 1) -> bool:
+def is_worth_streaming(x: Array, share: int = 1) -> bool:
     """Whether a thin product should read it. Otherwise, half precision would have to be converted first."""
     return share * x.size >= (Least.elements if is_half(x) else _LEAST_THIN if x.dtype in FLOATS else math.inf)
 
 
-def _has_few_rows(a: Array, b: Array) -> bool:
+def has_few_rows(a: Array, b: Array) -> bool:
     if (rows := a.shape[-2]) <= FEW_ROWS:
-        return _is_worth_streaming(b)
+        return is_worth_streaming(b)
     is_linear = b.ndim == 2 and b.strides[0] == b.itemsize  # there, tiles of dot products beat packing for longer
-    return is_linear and rows <= (4 if is_half(b) else 2) * FEW_ROWS and _is_worth_streaming(b, 4)
+    return is_linear and rows <= (4 if is_half(b) else 2) * FEW_ROWS and is_worth_streaming(b, 4)
 
 
 def _is_worth_tiling(a: Array, b: Array) -> bool:
@@ -72,17 +72,17 @@ def _is_worth_tiling(a: Array, b: Array) -> bool:
     return a.dtype in FLOATS and is_large and rows * depth * columns * 512 >= Least.products
 
 
-def _is_one_long_sum(a: Array, b: Array) -> bool:
+def is_one_long_sum(a: Array, b: Array) -> bool:
     return a.shape[-2] == b.shape[-1] == 1 and a.dtype in FLOATS and a.size >= _LEAST_THIN
 
 
 def _route(a: Array, b: Array, bias: Array | None) -> Route | None:
     """The products that are one launch. Working out which, and its arguments, takes as long as a small one."""
-    if not a.size or not b.size or _is_one_long_sum(a, b):
+    if not a.size or not b.size or is_one_long_sum(a, b):
         return None
-    if _has_few_rows(a, b) and (route := _thin(a, b, bias)):
+    if has_few_rows(a, b) and (route := _thin(a, b, bias)):
         return route
-    has_few_columns = b.shape[-1] <= FEW_ROWS < a.shape[-2] and bias is None and _is_worth_streaming(a)
+    has_few_columns = b.shape[-1] <= FEW_ROWS < a.shape[-2] and bias is None and is_worth_streaming(a)
     if has_few_columns and (turned := _thin(b.mT, a.mT, None)):
         return lambda a, b, bias: turned(b.mT, a.mT, None).mT
     route = compiled("products", "prepared_matmul")(a, b, bias) if _is_worth_tiling(a, b) else None
@@ -99,7 +99,7 @@ def _matmul(backend: Backend, a: Array, b: Array, bias: Array | None = None) -> 
         return route(a, b, bias)
     if is_half(a) or is_half(b):
         return in_float32("matmul", backend, widened(backend, a, b, bias), {})
-    if _is_one_long_sum(a, b) and bias is None:  # which threads can share
+    if is_one_long_sum(a, b) and bias is None:  # which threads can share
         terms = _kernels.multiply(backend, a, b.mT)
         return _kernels.sum(backend, terms, dims=(terms.ndim - 1,), keepdim=True)
     if a.dtype.kind in "ui" and bias is None and a.size * b.size >= Least.products:

@@ -114,7 +114,7 @@ def usual_kernels(dtype: np.dtype) -> list[Generated]:
     return [each.generated() for each in kernels if each is not None]
 
 
-def _result_order(shape: Shape, operands: Sequence[Shape]) -> Order:
+def result_order(shape: Shape, operands: Sequence[Shape]) -> Order:
     """Of two layouts, prefer a whole one that is not row-major: a kernel chose it, and the next will want it again."""
     dims = [dim for dim, size in enumerate(shape) if size > 1]
     whole = [each for each in operands if all(each[dim] for dim in dims)]
@@ -140,7 +140,7 @@ def _planned(kernel: Map, shape: Shape, order: Order, strides: Sequence[Shape]) 
 def _plan(kernel: Map, *layouts: Layout) -> _Plan:
     shape, dtype = np.broadcast_shapes(*(layout[0] for layout in layouts)), kernel.dtypes[0]
     operands = [walks.spread(*layout[:2], len(shape)) for layout in layouts]
-    order = _result_order(shape, operands)
+    order = result_order(shape, operands)
     out = tuple([stride * dtype.itemsize for stride in dense_strides(shape, order)])
     _, _, *steps = walks.merged(shape, order, [out, *operands])[0]
     turned = None

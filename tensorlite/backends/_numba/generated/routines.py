@@ -207,4 +207,4 @@ def table(numbers: Sequence[int]) -> bytes:
 def launch(code: int, items: int, arrays: Sequence[np.ndarray], numbers: bytes) -> None:
     """Run a kernel whose arguments are the arrays, and then the numbers."""
     slots = [id(x) + compiler.DATA_AT for x in arrays]
-    pool.run(code, items, _packer(len(slots))(*slots) + numbers)
+    pool.run(code, items, _packer(len(slots))(*slots) + numbers, 0, arrays)
