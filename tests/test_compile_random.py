@@ -73,7 +73,7 @@ ARITHMETIC = [
     "new = T.cat([x, v], -1)", "new = x @ v.mT", "new = T.nn.functional.linear(x, v.reshape(-1, x.shape[-1]))",
     "new = x.float().sigmoid().to(x.dtype)", "new = x.sin() + x.sin()", "new = x ** 2 * number",
     "new = T.nn.functional.layer_norm(x, x.shape[-1:]) if x.shape[-1] > 2 else -x", "new = x.chunk(2, -1)[0] * 2",
-    "new = x.clamp(-1, 1).exp() if x.sum() > 0 else x * number", "x.cos(); y.cos()", "kept.append(x + 1)",
+    "new = x.clamp(-1, 1).exp() if x.sum() > 0.123 else x * number", "x.cos(); y.cos()", "kept.append(x + 1)",
     "kept.append((x * y.mean()).sum().item())", "x.data = x.data * 2", "x.data.add_(number)",
     "new = x * outside; array[...] += 0.25", "y.detach().numpy()[...] *= 0.5", "new = T.nn.functional.dropout(x)",
     "new = x.contiguous().flatten()[T.tensor([0, -1])]", "if x.requires_grad: x.register_hook(lambda grad: grad * 2)",

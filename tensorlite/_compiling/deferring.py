@@ -20,6 +20,7 @@ from ..backends._fusion.lowering import Call
 from ..backends._fusion.places import dense, laid_out
 from ..backends._fusion.programs import Operand
 from ..backends._numpy import POWERS
+from . import packing
 from .segments import Account, Segment
 from .traces import Step, Trace, layout_of
 
@@ -84,6 +85,7 @@ at{n} = inputs.setdefault(id(array), (~len(inputs), array))[0]
 _MAKE = """
 storage = new(Storage)
 storage.array, storage.pending, storage.slot, storage.writes = None, segment, slot + {n}, 0
+storage.derived = None
 storage.is_private = storage.aliased = storage.exported = False
 reference{n}, result{n} = ref(storage), new(Tensor)
 result{n}._storage = storage
@@ -141,8 +143,10 @@ def _maker(
 class Deferral:
     """How the calls of one plan are put off, learnt from one of them."""
 
-    def __init__(self, plan: Launch, operands: Operands) -> None:
+    def __init__(self, plan: Launch, operands: Operands, is_packed: bool = False) -> None:
+        """If ``is_packed``, a call also has its packed weight, as the option "packed"."""
         op, self.plan = plan.op, plan
+        self.tensors = ("packed",) if is_packed else op.tensors
         self.formula = getattr(op.forward, "formula", None)
         self.kinds = ["tensor" if isinstance(x, Tensor) else "absent" if x is None else "number" for x in operands]
         if op.name == "pow" and self.kinds == ["tensor", "number"]:  # the usual exponents have formulas of their own
@@ -156,7 +160,7 @@ class Deferral:
         computed_in, options_dtype = _host.NATIVE_DTYPES[plan.computed_in], _host.as_array(0.0).dtype
         layouts = [
             layout_of(x._description) if isinstance(x, Tensor) else x if x is None else dense((), computed_in)
-            for x in plan.op.inputs(operands, options)
+            for x in (*operands, *[options[name] for name in self.tensors])
         ]
         layouts += [dense((), options_dtype)] * len(self.numbers)
         given = {name: options[name] for name in self.fixed}
@@ -180,7 +184,7 @@ class Deferral:
     def taker(self, account: Account) -> Taker:
         plan = self.plan
         present = tuple([each is not None for each in plan.results or ()])
-        make = _maker(tuple(self.kinds), plan.op.tensors, self.numbers, self.fixed, present)
+        make = _maker(tuple(self.kinds), self.tensors, self.numbers, self.fixed, present)
         descriptions = [each for each in plan.results or () if each]
         return make(plan, account, plan.as_array, plan.op.recorder, descriptions, self.extend)
 
@@ -195,4 +199,13 @@ def taker_for(plan: Launch, operands: Operands, options: Options, account: Accou
     deferral = Deferral(plan, operands)
     if len(operands) > _MOST_OPERANDS or not lowering.can_lower(deferral.step(None, operands, options).call):
         return None
-    return deferral.taker(account)
+    take = deferral.taker(account)
+    if not packing.may_gain(plan, operands):
+        return take
+    take_packed = Deferral(plan, operands, is_packed=True).taker(account)
+
+    def take_either(state: ThreadState, operands: Operands, options: Options) -> Any:
+        packed = packing.packed(state, operands[1])
+        return take(state, operands, options) if packed is None else take_packed(state, operands, {"packed": packed})
+
+    return take_either

@@ -144,6 +144,8 @@ def forget_all() -> None:
         traces.TREE.clear()
     if backward := sys.modules.get(f"{__package__}.backward"):
         backward.STRETCHES.clear()
+    if packing := sys.modules.get(f"{__package__}.packing"):
+        packing.forget()
 
 
 def _passes_through(walk: engine.Walk, first: int, last: int) -> bool:

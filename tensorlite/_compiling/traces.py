@@ -136,7 +136,7 @@ def _run_kernel(plan: Launch, options: Options, call: Call, arrays: list[Array])
     if call.formula is not getattr(plan.op.forward, "formula", None):  # a usual power
         arrays = [*arrays, plan.as_array(next(n for n, power in POWERS.items() if power.formula is call.formula))]
     numbers = [name for name in plan.op.option_names if name not in options and name not in plan.op.tensors]
-    count = len(arrays) - len(plan.op.tensors) - len(numbers)
+    count = len(plan.op.operand_names) or len(arrays)
     given = dict(zip(plan.op.tensors, arrays[count:]))
     given |= {name: array.item() for name, array in zip(numbers, arrays[len(arrays) - len(numbers) :])}
     return quietly(plan.kernel, plan.runner, *arrays[:count], **options, **given)

@@ -44,7 +44,18 @@ class Storage:
     A kernel may return its result in any *private layout*, such as channels last, whatever strides users are told.
     """
 
-    __slots__ = ("array", "is_private", "writes", "aliased", "exported", "pending", "slot", "order", "__weakref__")
+    __slots__ = (
+        "array",
+        "is_private",
+        "writes",
+        "aliased",
+        "exported",
+        "pending",
+        "slot",
+        "order",
+        "derived",
+        "__weakref__",
+    )
     slot: int  # which of the results of ``pending`` this is
     order: Any  # if a view was taken while it was pending, the layout that the view relies on
 
@@ -54,9 +65,12 @@ class Storage:
         self.aliased = False  # whether anything but one tensor has ever had this memory
         self.exported = False  # whether it can be written from outside, unseen by the count
         self.pending: Deferred | None = None  # the ops that are still to fill in ``array``
+        self.derived: dict[Any, Any] | None = None  # what has been worked out from the values, and holds until a write
 
     def export(self) -> None:
         self.exported = True
+        if self.derived:
+            self.derived.clear()
         for other in _KIN.get(self, ()) if _KIN else ():
             other.exported |= type(self.array) is not ARRAY_TYPE or may_share_memory(self.array, other.array)
 
@@ -65,6 +79,7 @@ class Storage:
         _KIN[part] = kin = _KIN.setdefault(self, weakref.WeakSet([self]))
         kin.add(part)
         part.exported = self.exported
+        part.derived = self.derived = {} if self.derived is None else self.derived
 
     def may_overlap_others(self) -> bool:
         return self.exported or self in _KIN

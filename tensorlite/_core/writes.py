@@ -167,12 +167,16 @@ def before_write(target: Tensor) -> None:
     """Run the ops that have been put off, if they make or read the memory that is about to change."""
     if DEFERRED:
         finish_readers(target._read())
+    if target._storage is not None and target._storage.derived:  # here too, since Ctrl-C may prevent the count
+        target._storage.derived.clear()
 
 
 def count_write(target: Tensor) -> None:
     (target._counter or target._ensure_counter()).count += 1
-    if target._storage is not None:
-        target._storage.writes += 1
+    if (storage := target._storage) is not None:
+        storage.writes += 1
+        if storage.derived:
+            storage.derived.clear()
 
 
 def _store(backend: Backend, target: Tensor, values: Array, index: tuple[Array, ...], accumulate: Folding) -> None:

@@ -111,9 +111,9 @@ class _AsPyTorch(pickle._Pickler):
     def reduce_dense(self, x: Tensor) -> tuple[Any, Any]:
         if x.is_meta:
             return _objects.meta_tensor, (x.dtype, x._shape, x._strides(), x.requires_grad)
-        x._settle()
         flipped = min(x._strides(), default=0) < 0  # which the format cannot express
         kept = x.detach()._copy_in_order(None) if flipped else x
+        kept._settle()
         record, (strides, offset) = self.record_of(kept), kept._geometry()
         if kept._backend._strided:
             start, address = views.span(x._backend, kept._ensure_storage().array), x._backend._address

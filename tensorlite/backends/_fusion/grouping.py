@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..._shapes import Order, Shape, memory_order
-from .._numba import copying
+from .._numba import copying, products
 from .._numba.gates.shared import FLOATS, Least
 from .._numba.generated import fused, maps, walks
 from .._numba.generated.fused import Step
@@ -44,7 +44,7 @@ class Group:
         self.arrays: list[tuple[Place, Shape]] = []  # each with its strides along ``shape``
         self.loaded: dict[Any, int] = {}
         self.made: dict[Place, int] = {}
-        self.has_rows = False
+        self.has_rows = self.is_epilogue = False
 
     def takes(self, shape: Shape, order: Order, operands: Sequence[Place], is_fold: bool) -> bool:
         """Whether a step on ``shape`` can be done here. It must read what is made here only at its own element."""
@@ -70,8 +70,8 @@ class Group:
     def _read(self, x: Place, ndim: int, per_row: bool) -> int:
         if x in self.made:
             return self.made[x]
-        x.block.is_needed = True
         key = (x, ndim, per_row) if x.layout.shape else x
+        x.block.readers += key not in self.loaded
         if key not in self.loaded and x.layout.shape:
             self.loaded[key] = self._access("load", x, ndim, (), per_row)
         elif key not in self.loaded:
@@ -86,23 +86,50 @@ class Group:
         self.has_rows |= result.layout.shape != self.shape
         result.block.stage = self.stage
 
-    def launches(self) -> list[Launch]:
+    def add_stores(self) -> None:
         """Call this once all stages are known, and with them what must be stored."""
         for x, at in self.made.items():
             if x.block.is_needed:
                 self._access("store", x, len(x.layout.shape), (at,), self.steps[at].per_row)
+
+    def launch(self, piece: int = 0, runs: int = 0) -> Launch:
+        """An item is a ``piece`` of each of so many ``runs`` along the last dimension, if those are given."""
         strides = [each for _, each in self.arrays]
-        if self.has_rows:
-            row = self.shape[-1], *[each[-1] for each in strides]
-            outer = walks.merged(self.shape, self.order[:-1], strides)
-            items, numbers = walks.cut([row, *outer], row[0], max(copying.ITEM // row[0], 1))
+        if self.has_rows or piece:
+            row, piece = (self.shape[-1], *[each[-1] for each in strides]), piece or self.shape[-1]
+            outer = walks.merged(self.shape, tuple([dim for dim in self.order if dim != len(self.shape) - 1]), strides)
+            items, numbers = walks.cut([row, *outer], piece, runs or max(copying.ITEM // piece, 1))
         else:
             sizes = [x.layout.dtype.itemsize for x, _ in self.arrays]
             items, numbers = walks.planned(walks.merged(self.shape, self.order, strides), sizes)
         used = [*self.numbers, *[x for x, _ in self.arrays]]
         places = [(at, x.block, x.offset) for at, x in enumerate(used)]
         is_shared = items > 1 and math.prod(self.shape) >= Least.elements
-        return [Launch(fused.address(tuple(self.steps)), items, is_shared, [0] * len(used) + numbers, places)]
+        return Launch(fused.address(tuple(self.steps)), items, is_shared, [0] * len(used) + numbers, places)
+
+    def after(self, product: Launch) -> Launch | None:
+        """One launch that does these steps on each block of a product as that is finished, and still in the cache."""
+        blocks = product.is_shared and products.blocks_of(product.code, product.items, product.words)
+        if not blocks or _varying(self.order, self.shape) != _varying(tuple(range(len(self.shape))), self.shape):
+            return None
+        (rows, columns, down, across), (_, block, offset) = blocks, product.places[0]
+        read = [x for x in (*self.numbers, *[x for x, _ in self.arrays]) if x.block is block]
+        is_aligned = read and read == [Place(block, offset, dense(self.shape, read[0].layout.dtype))]
+        if not is_aligned or (*self.shape[-1:], math.prod(self.shape)) != (columns, rows * columns):
+            return None
+        if read[0].layout.nbytes != block.nbytes or (self.has_rows and across < columns):
+            return None
+        own, skipped = self.launch(across, down), 3 + len(product.words)
+        places = [(at + 3, *rest) for at, *rest in product.places] + [(at + skipped, *rest) for at, *rest in own.places]
+        stored = [x for x in self.made if x.block.is_needed]
+        if block.readers == 1 and not self.has_rows and [x.layout for x in stored] == [read[0].layout]:
+            # Nothing else wants the product, so it is made in the memory of what replaces it.
+            places = [
+                (at, stored[0].block, stored[0].offset) if each is block else (at, each, start)
+                for at, each, start in places
+            ]
+        words = [product.code, own.code, len(product.words), *product.words, *own.words]
+        return product._replace(code=fused.BOTH.address(), words=words, places=places)
 
 
 def _turned(x: np.ndarray, *, order: Order) -> np.ndarray:
@@ -156,7 +183,8 @@ class Schedule:
         if group.shape != shape:
             self.stages.append(group := Group(shape, tuple(range(len(shape))), len(self.stages)))
         group.add(Step("convert", None, (), x.layout.dtype, part.layout.dtype), [x], shape, part)
-        part.block.stage, part.block.is_needed = max(stage, group.stage), True
+        part.block.stage = max(stage, group.stage)
+        part.block.readers += 1  # as the whole is wanted, each part is stored
 
     def fold_rows(self, kind: str, x: Place, usual: Layout) -> Place | None:
         """Fold the last dimension in a fused kernel, if its rows suit that."""
@@ -183,8 +211,8 @@ class Schedule:
         for size in found.sizes:
             starts.append((block := Block(size), 0))
             block.stage = len(self.stages)
-        for block, _ in starts:
-            block.is_needed = True
+        for block, _ in starts[: len(operands)]:
+            block.readers += 1
         launches = [
             each._replace(places=[(at, starts[n][0], starts[n][1] + offset) for at, n, offset in each.places])
             for each in found.launches
@@ -193,4 +221,14 @@ class Schedule:
         return [Place(starts[n][0], starts[n][1] + offset, layout) for n, offset, layout in found.results]
 
     def finish(self) -> list[Launch]:
-        return [each for stage in self.stages for each in (stage.launches() if isinstance(stage, Group) else stage)]
+        launches: list[Launch] = []
+        for stage in self.stages:
+            if not isinstance(stage, Group):
+                launches += stage
+                continue
+            stage.add_stores()
+            if launches and (both := stage.after(launches[-1])):
+                launches[-1], stage.is_epilogue = both, True
+            else:
+                launches.append(stage.launch())
+        return launches

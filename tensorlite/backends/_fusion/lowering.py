@@ -230,8 +230,7 @@ def _thin_product(a: np.ndarray, b: np.ndarray) -> Any:
 
 def _tiled_product(a: np.ndarray, b: np.ndarray, bias: np.ndarray | None) -> np.ndarray:
     out = buffers.empty((*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]), a.dtype)
-    if bias is not None and not bias.flags.c_contiguous:
-        raise Refused
+    _require(bias is None or bias.flags.c_contiguous)
     products.contract(out, a[(None,) * (out.ndim - a.ndim)], b[(None,) * (out.ndim - b.ndim)], bias, out.ndim - 2)
     return out
 
@@ -279,11 +278,30 @@ def _matmul(schedule: Schedule, call: Call, a: Place, b: Place, *, flip_a: bool,
     return [_as(schedule, _product(schedule, a, b, None, usual.size)[0], usual)]
 
 
+def packed_weight(weight: np.ndarray) -> np.ndarray:
+    return products.panels(weight.T)[0]
+
+
+def _packed_product(a: np.ndarray, packed: np.ndarray, bias: np.ndarray | None, *, columns: int) -> np.ndarray:
+    _require(bias is None or bias.flags.c_contiguous)
+    products.contract_panels(out := buffers.empty((len(a), columns), a.dtype), a, packed, bias)
+    return out
+
+
 @_lowers("linear")
-def _linear(schedule: Schedule, call: Call, x: Place, weight: Place, bias: Place | None) -> Sequence[Place]:
+def _linear(
+    schedule: Schedule, call: Call, x: Place, weight: Place, bias: Place | None, packed: Place | None = None
+) -> Sequence[Place]:
     (usual,), depth = call.results, x.layout.shape[-1]
     as_rows = _reshaped(schedule, x, (x.layout.size // depth, depth))
-    product, bias = _product(schedule, as_rows, _flipped(weight), bias, usual.size)
+    if packed is None:
+        product, bias = _product(schedule, as_rows, _flipped(weight), bias, usual.size)
+    else:
+        operands = as_rows, packed, bias
+        (product,), bias = (
+            _tuned(schedule, _packed_product, operands, packed.layout.size, columns=usual.shape[-1]),
+            None,
+        )
     product = _reshaped(schedule, product, usual.shape)
     if bias is None:
         return [_as(schedule, product, usual)]

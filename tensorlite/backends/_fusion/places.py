@@ -42,7 +42,11 @@ class Block:
         self.given = given  # which of the program's inputs it is, if any
         self.stage = -1  # the last that writes it
         self.whole: Place | None = None  # if that stage is a fused kernel which makes all of it, how it does
-        self.is_needed = False  # whether it is a result, or another stage reads it
+        self.readers = 0  # its uses by other stages, and as a result
+
+    @property
+    def is_needed(self) -> bool:
+        return self.readers > 0
 
 
 class Place(NamedTuple):

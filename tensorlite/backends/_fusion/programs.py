@@ -112,9 +112,12 @@ class Program:
             usual.update(enumerate(call.results, slot))
             stages.setdefault(results[0].block.stage, []).append(call.name)
         for slot in kept:
-            places[slot].block.is_needed = True
+            places[slot].block.readers += 1
         launches = schedule.finish()
-        self.kernels = [names for _, names in sorted(stages.items())]  # the primitives that each does
+        self.kernels: list[list[str]] = []  # the primitives that each does
+        for number, names in sorted(stages.items()):
+            is_joined = getattr(schedule.stages[number], "is_epilogue", False) and number - 1 in stages
+            self.kernels.append(self.kernels.pop() + names if is_joined else names)
         self.dropped = len(calls) - len(needed)
         self.are_private = [places[slot].layout != usual[slot] for slot in kept]
         self.bytes_spared = sum(

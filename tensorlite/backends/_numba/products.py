@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -216,6 +216,26 @@ def contract(out: Array, a: Array, b: Array, bias: Array | None, batch_dims: int
             way = _TRANSPOSED
         else:
             b, b_steps = panels(b, batch_dims)
+    _launch(out, a, b, bias, batch_dims, deep, b_steps, way)
+
+
+def contract_panels(out: Array, a: Array, packed: Array, bias: Array | None) -> None:
+    """``contract`` for matrices, of which the right one is what ``panels`` has made of it."""
+    _, depth, width = packed.shape
+    _launch(out, a, packed, bias, 0, (depth,), (width, depth), _AS_IT_IS)
+
+
+def blocks_of(code: int, items: int, words: Sequence[int]) -> tuple[int, int, int, int] | None:
+    """If each item of a launch finishes a block of one matrix: the rows and columns of that, and those of a block."""
+    if code not in _product.addresses.values():
+        return None
+    rows, _, columns, down, across = words[_product.kinds.index("int") :][:5]
+    return (rows, columns, down, across) if items == items_for(rows, down) * items_for(columns, across) else None
+
+
+def _launch(
+    out: Array, a: Array, b: Array, bias: Array | None, batch_dims: int, deep: Shape, b_steps: Shape, way: int
+) -> None:
     bias_steps = b_steps if bias is None else broadcast_steps(bias)
     plan = _plan(
         out.shape,

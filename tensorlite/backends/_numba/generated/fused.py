@@ -136,6 +136,19 @@ def _computed(step: Step, operands: list[Lanes]) -> Lanes:
     return _rounded(formulas.evaluated(_traced(step), kind_of(step.computed_in), inputs), step.dtype)
 
 
+def _write_both(routine: Routine) -> None:
+    first, second, skipped = routine.integers(3)
+    builder, (item, block, scratch) = routine.builder, routine.function.args
+    for code, start in ((first, routine.constant(3)), (second, skipped + 3)):
+        builder.call(
+            builder.inttoptr(code.value, routine.function.type), [item, builder.gep(block, [start.value]), scratch]
+        )
+
+
+# Does an item of two kernels. Its arguments are their addresses, the length of the first one's block, and both blocks.
+BOTH = Generated("both", "", _write_both)
+
+
 @functools.lru_cache(1024)
 def address(steps: tuple[Step, ...]) -> int:
     """The machine code depends on the steps and their dtypes alone."""
