@@ -15,7 +15,7 @@ from itertools import pairwise
 from pathlib import Path
 from statistics import geometric_mean, median
 
-SUITES = ["headline", "varied", "kernels", "calls", "published", "sampling", "gpu"]
+SUITES = ["headline", "varied", "by_hand", "kernels", "calls", "published", "sampling", "gpu"]
 Figures = dict[str, list[float]]  # for each contender, milliseconds a step and peak megabytes
 
 
@@ -33,11 +33,14 @@ def work(name: str) -> None:
 
 
 @contextlib.contextmanager
-def contender(who: str, name: str, device: str) -> Iterator[tuple[list[float], Callable[[], list[float]]]]:
+def contender(
+    who: str, name: str, device: str, compiles: bool
+) -> Iterator[tuple[list[float], Callable[[], list[float]]]]:
     """Start a process, and give its first results and a function that times one round."""
-    ours = who == "tensorlite"
+    ours = who in ("tensorlite", "uncompiled")
     command = [sys.executable, "-W", "ignore", *["-m", "tensorlite", "run"] * ours, __file__, "--work", name]
     settings = os.environ | {"BENCHMARK_MODE": "eager" if ours else who, "BENCHMARK_DEVICE": device}
+    settings["BENCHMARK_COMPILE"] = "1" * (compiles and who == "tensorlite")
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=settings) as process:
 
         def answer() -> list[float]:
@@ -51,9 +54,9 @@ def contender(who: str, name: str, device: str) -> Iterator[tuple[list[float], C
         yield answer(), timed
 
 
-def measure(name: str, rivals: list[str], rounds: int, device: str) -> Figures:
+def measure(name: str, rivals: list[str], rounds: int, device: str, compiles: bool) -> Figures:
     with contextlib.ExitStack() as stack:
-        started = {who: stack.enter_context(contender(who, name, device)) for who in ["tensorlite", *rivals]}
+        started = {who: stack.enter_context(contender(who, name, device, compiles)) for who in ["tensorlite", *rivals]}
         ours = started["tensorlite"][0]
         for who, (results, _) in started.items():
             if not all(math.isclose(a, b, rel_tol=2e-3) for a, b in zip(ours, results)):
@@ -96,9 +99,11 @@ def main() -> None:
         "names", nargs="*", help=f"workloads, or suites among {SUITES}; headline, and gpu if there is one"
     )
     parser.add_argument(
-        "--against", nargs="+", default=["eager"], choices=["eager", "tuned", "compiled"],
-        help="tuned adds channels_last and fused optimizers to PyTorch, and compiled adds torch.compile to that",
+        "--against", nargs="+", default=["eager"], choices=["eager", "tuned", "compiled", "uncompiled"],
+        help="tuned adds channels_last and fused optimizers to PyTorch, and compiled adds torch.compile to that. "
+        "uncompiled is tensorlite without --compile",
     )  # fmt: skip
+    parser.add_argument("--compile", action="store_true", help="tensorlite's models go through its compile")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--device", default="cpu", help="for all but the gpu suite")
     parser.add_argument("--chart", type=Path, help="draw the ratios into this image; needs matplotlib")
@@ -118,7 +123,7 @@ def main() -> None:
     results = {}
     for name in names:
         device = "cuda" if name in suites["gpu"] else args.device
-        figures = results[name] = measure(name, args.against, args.rounds, device)
+        figures = results[name] = measure(name, args.against, args.rounds, device, args.compile)
         cells = ["{:.2f}x ({:.4g}, {:.0f})".format(speedup(figures, rival), *figures[rival]) for rival in args.against]
         print("| {} | {:.4g} | {:.0f} | {} |".format(name, *figures["tensorlite"], " | ".join(cells)), flush=True)
     means = [geometric_mean(speedup(each, rival) for each in results.values()) for rival in args.against]

@@ -37,6 +37,10 @@ def sparse_rows(rows: int, columns: int, per_row: int) -> Tensor:
     return torch.sparse_csr_tensor(starts, torch.from_numpy(picked.ravel()), values, (rows, columns)).to(DEVICE)
 
 
+def compiled(model: Any) -> Any:
+    return torch.compile(model) if MODE == "compiled" or os.environ.get("BENCHMARK_COMPILE") else model
+
+
 def _ready(model: nn.Module, x: Tensor) -> tuple[Any, Tensor]:
     model.to(DEVICE)
     for name, parameter in model.named_parameters():
@@ -47,7 +51,7 @@ def _ready(model: nn.Module, x: Tensor) -> tuple[Any, Tensor]:
     if MODE != "eager" and x.ndim == 4:
         model.to(memory_format=torch.channels_last)
         x = x.to(memory_format=torch.channels_last)
-    return torch.compile(model) if MODE == "compiled" else model, x
+    return compiled(model), x
 
 
 def training(model: nn.Module, x: Tensor, target: Tensor, optimizer_name: str = "Adam", **settings: Any) -> Step:

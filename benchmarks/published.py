@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from harness import Step, floats, integers, workload
+from harness import Step, compiled, floats, integers, workload
 from torch import Tensor
 
 ENCODER, WRITER = "sentence-transformers/all-MiniLM-L12-v2", "openai-community/gpt2"
@@ -22,12 +22,12 @@ def _words(*shape: int) -> Tensor:
 
 
 def _features(name: str, x: Tensor) -> Step:
-    model = _loaded("AutoModel", name, add_pooling_layer=False)
+    model = compiled(_loaded("AutoModel", name, add_pooling_layer=False))
     return torch.no_grad()(lambda: model(x).last_hidden_state.norm().item())
 
 
 def _writing(dtype: torch.dtype) -> Step:
-    model, prompt = _loaded("AutoModelForCausalLM", WRITER, dtype=dtype), _words(1, 12)
+    model, prompt = compiled(_loaded("AutoModelForCausalLM", WRITER, dtype=dtype)), _words(1, 12)
 
     def step() -> float:
         options = {"output_logits": True, "return_dict_in_generate": True, "do_sample": False}
@@ -65,7 +65,7 @@ def generate_text_bfloat16() -> Step:
 
 @workload
 def fine_tune() -> Step:
-    model = _loaded("AutoModelForMaskedLM", "distilbert/distilbert-base-uncased")
+    model = compiled(_loaded("AutoModelForMaskedLM", "distilbert/distilbert-base-uncased"))
     optimizer, words = torch.optim.AdamW(model.parameters(), 1e-6), _words(6, 40)
 
     def step() -> float:

@@ -70,7 +70,7 @@ else:
         array = {x}._read()
         if {x}._array is None:
             how{n} = array.strides
-    elif storage is not None and storage.exported:
+    elif storage is not None and storage.exported and storage.is_exposed():
         # NumPy may write it at any moment, so it is read now.
         if array.size > {most}:
             return None

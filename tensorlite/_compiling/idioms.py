@@ -40,8 +40,8 @@ class _Source:
     """The operand of an ``exp``. If NumPy may write it unseen, a copy stands in for it."""
 
     def __init__(self, x: Tensor) -> None:
+        self.is_copy = x._ensure_storage().is_exposed()
         self.original, self.seen = weakref.ref(x), _Seen(x)
-        self.is_copy = _is_exported(x)
         self.values = x.clone() if self.is_copy else x._reader()
         if not self.is_copy:
             self.values._node = x._current_node()

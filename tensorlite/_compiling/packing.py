@@ -40,7 +40,7 @@ def packed(state: ThreadState, weight: Tensor) -> Tensor | None:
     if array is None or weight._view is not None or (state.recording and weight._node is not None):
         return None
     storage = weight._storage or weight._ensure_storage()
-    if storage.exported:
+    if storage.exported and storage.is_exposed():
         return None
     if storage.derived is None:
         storage.derived = {}

@@ -14,6 +14,8 @@ from ..backends._backend import Array
 from ..backends._fusion.programs import Program
 from .traces import TREE, Trace, interpret
 
+_MOST_SEARCHED = 16  # inputs
+
 
 class Account(Protocol):
     """Hears how each segment was run."""
@@ -38,7 +40,7 @@ class Segment:
         self.owner, self.account, self.lock = state, account, threading.RLock()
 
     def must_precede_write(self, array: Array) -> bool:
-        if self.owner is LOCAL.state:  # which is quicker than looking
+        if self.owner is LOCAL.state and len(self.inputs) > _MOST_SEARCHED:  # or a loop of writes would crawl
             return True
         is_on_host = type(array) is _host.ARRAY_TYPE
         return is_on_host and any(_host.may_share_memory(array, each) for _, each in list(self.inputs.values()))

@@ -8,7 +8,7 @@ import weakref
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ..backends._backend import Array, Backend
-from ..backends._host import ARRAY_TYPE, may_share_memory
+from ..backends._host import ARRAY_TYPE, is_only_view, may_share_memory
 
 if TYPE_CHECKING:
     from .tensor import Tensor
@@ -38,6 +38,10 @@ def finish_readers(array: Array) -> None:
             each.run()
 
 
+# How the outside has had a storage's memory: only as NumPy arrays, which can be seen to go, or in some other way.
+AS_ARRAY, FOR_GOOD = -1, True
+
+
 class Storage:
     """The cell that a tensor, its views, ``detach()`` and ``.data`` share. A tensor gets one when it first needs it.
 
@@ -63,22 +67,29 @@ class Storage:
         self.array, self.is_private = array, is_private
         self.writes = 0  # unlike autograd's version, this counts writes through .data too
         self.aliased = False  # whether anything but one tensor has ever had this memory
-        self.exported = False  # whether it can be written from outside, unseen by the count
+        self.exported: int = False  # whether it can be written from outside, unseen by the count. See ``AS_ARRAY``
         self.pending: Deferred | None = None  # the ops that are still to fill in ``array``
         self.derived: dict[Any, Any] | None = None  # what has been worked out from the values, and holds until a write
 
     def export(self) -> None:
-        self.exported = True
+        self.exported = FOR_GOOD
         if self.derived:
             self.derived.clear()
         for other in _KIN.get(self, ()) if _KIN else ():
-            other.exported |= type(self.array) is not ARRAY_TYPE or may_share_memory(self.array, other.array)
+            if type(self.array) is not ARRAY_TYPE or may_share_memory(self.array, other.array):
+                other.exported = FOR_GOOD
+
+    def is_exposed(self) -> bool:
+        """Whether the outside can still write it. Once it has dropped all its arrays, the memory is ours again."""
+        if self.exported == AS_ARRAY and is_only_view(self.array):
+            self.exported, self.writes = False, self.writes + 1
+        return bool(self.exported)
 
     def add_part(self, part: Storage) -> None:
         """Note that another cell has some of this memory. Neither counts the writes to the other."""
         _KIN[part] = kin = _KIN.setdefault(self, weakref.WeakSet([self]))
         kin.add(part)
-        part.exported = self.exported
+        part.exported = self.exported = self.exported and FOR_GOOD
         part.derived = self.derived = {} if self.derived is None else self.derived
 
     def may_overlap_others(self) -> bool:

@@ -19,7 +19,7 @@ from .interception import is_transformed
 from .modes import INFERENCE_COUNTER, LOCAL, VersionCounter, inference_mode
 from .overriding import DisableTorchFunction, _disabled_torch_dispatch_impl, declare_plain, overridable, overrides
 from .registry import Effect
-from .storage import MOVING, NO_NOTES, Notes, Storage, View, finish_readers, replay, replay_on_array
+from .storage import FOR_GOOD, MOVING, NO_NOTES, Notes, Storage, View, finish_readers, replay, replay_on_array
 
 _new = object.__new__
 
@@ -502,8 +502,8 @@ def wrap(array: Array, backend: Backend, order: Order | None = None) -> Tensor:
     return holding(array, describe(shape, backend._dtype_of[array.dtype], backend, strides))
 
 
-def wrap_foreign(array: Array, backend: Backend) -> Tensor:
+def wrap_foreign(array: Array, backend: Backend, how: int = FOR_GOOD) -> Tensor:
     """Make a tensor of a strided array that its owner may go on using."""
     tensor = new_tensor(describe(array.shape, backend._dtype_of[array.dtype], backend, _host.strides(array)), array)
-    tensor._shared_storage().exported = True
+    tensor._shared_storage().exported = how
     return tensor

@@ -10,6 +10,7 @@ from .. import _device, _dtypes, _shapes
 from .._core import writes
 from .._core.description import Description
 from .._core.modes import LOCAL, no_grad
+from .._core.storage import AS_ARRAY
 from .._core.tensor import Tensor
 from .._dispatch import Pointwise, Primitive, Result, as_number, families
 from .._dispatch.publishing import export, internal, method, named, special
@@ -217,7 +218,10 @@ def numpy(input: Tensor, *, force: bool = False) -> Any:
         raise TypeError(f"numpy: cannot convert a tensor on {input.device}. Use .cpu() first.")
     if LOCAL.state.recording and input.requires_grad:
         raise RuntimeError("numpy: cannot be called on a tensor that requires grad. Use .detach().numpy().")
-    return _host.plain_view(input._export())
+    before = input._storage and input._storage.exported
+    array = _host.plain_view(input._export())
+    input._shared_storage().exported = before or AS_ARRAY
+    return array
 
 
 @special

@@ -10,6 +10,7 @@ from typing import Any
 
 from .. import _device, _dtypes, _shapes
 from .._core import writes
+from .._core.storage import AS_ARRAY
 from .._core.tensor import Tensor, wrap_foreign
 from .._dispatch import Creation, Operand, as_number
 from .._dispatch.publishing import function, method, named
@@ -105,7 +106,7 @@ def tensor(data: Any, *, dtype: DType | None = None, device: Any = None, require
 def from_numpy(ndarray: Any) -> Tensor:
     """Return a CPU tensor that shares the memory of a NumPy array."""
     _host.check_shareable("from_numpy", ndarray)
-    return wrap_foreign(_host.plain_view(ndarray), for_device("cpu"))
+    return wrap_foreign(_host.plain_view(ndarray), for_device("cpu"), AS_ARRAY)
 
 
 @function(out=False)

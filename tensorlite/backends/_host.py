@@ -6,6 +6,8 @@ import contextvars
 import importlib
 import math
 import os
+import sys
+import weakref
 from collections.abc import Callable
 from itertools import chain
 from typing import Any
@@ -164,6 +166,27 @@ def restrided(array: np.ndarray, offset: int, shape: Shape, strides: Shape, dtyp
 
 
 may_share_memory, as_array = np.may_share_memory, np.asarray
+
+
+class Loan(weakref.ref):
+    """A weak reference that marks an array as the first on some memory which the library has lent it."""
+
+    __slots__ = ()
+
+
+def _references_to_base(array: np.ndarray) -> int:
+    return sys.getrefcount(array.base)
+
+
+_FROM_ONE_VIEW = _references_to_base(np.empty(1)[:])
+
+
+def is_only_view(array: np.ndarray) -> bool:
+    """Whether no other array has this memory. All views of an array have it as their base, and so count in it."""
+    if type(array.base) is not np.ndarray or _references_to_base(array) != _FROM_ONE_VIEW:
+        return False
+    others = weakref.getweakrefs(array.base)
+    return (array.base.flags.owndata or bool(others)) and all(isinstance(each, Loan) for each in others)
 
 
 def address(array: np.ndarray) -> int:

@@ -105,7 +105,14 @@ class Group:
         used = [*self.numbers, *[x for x, _ in self.arrays]]
         places = [(at, x.block, x.offset) for at, x in enumerate(used)]
         is_shared = items > 1 and math.prod(self.shape) >= Least.elements
-        return Launch(fused.address(tuple(self.steps)), items, is_shared, [0] * len(used) + numbers, places)
+        inner = walks.run_steps(numbers, len(strides))
+        steps = [
+            step._replace(is_apart=True)
+            if step.kind == "load" and inner[step.detail] / step.dtype.itemsize in (-1, 2)
+            else step
+            for step in self.steps
+        ]
+        return Launch(fused.address(tuple(steps)), items, is_shared, [0] * len(used) + numbers, places)
 
     def after(self, product: Launch) -> Launch | None:
         """One launch that does these steps on each block of a product as that is finished, and still in the cache."""

@@ -17,11 +17,12 @@ from .._numba.generated import folds, formulas, maps, thin
 from .._numba.generated.conversions import kind_of, working
 from .._numba.generated.fused import Step
 from .capture import Refused, stand_in
-from .grouping import Schedule
+from .grouping import Schedule, is_small
 from .places import Layout, Place, constant, dense, new_place
 
 _MOST_COPIED = 1 << 16  # elements. A larger copy has nothing to gain from a program, and kernels of its own
 _MOST_SMALL_MATRICES = 64
+_FEWEST_CHANNELS = 32  # With channels last, fewer make runs so short that the tuned kernel is much quicker.
 
 
 class Call(NamedTuple):
@@ -141,6 +142,7 @@ def _normalise(schedule: Schedule, call: Call, x: Place, weight: Any, bias: Any,
         ones = len(x.layout.shape) - 2
         return vector.seen_as(vector.layout.shape + (1,) * ones, vector.layout.strides + (0,) * ones)
 
+    _require(is_small(x.layout) or x.layout.shape[1] >= _FEWEST_CHANNELS)
     scale = by_channel(_apply(schedule, "multiply", invstd, weight) if weight else invstd)
     centred = _apply(schedule, "subtract", x, by_channel(mean))
     scaled = _apply(schedule, "multiply", centred, scale, last_of=None if bias else call)
@@ -192,6 +194,12 @@ def _fold(schedule: Schedule, kind: str, x: Place, usual: Layout, dims: Shape, k
 def _reduction(schedule: Schedule, call: Call, x: Place, *, dims: Shape, keepdim: bool) -> Sequence[Place]:
     kind = {"sum": "sum", "amax": "maximum", "amin": "minimum"}[call.name]
     return [_fold(schedule, kind, x, call.results[0], dims, keepdim)]
+
+
+@_lowers("sum_of_squares")
+def _sum_of_squares(schedule: Schedule, call: Call, x: Place, *, dims: Shape, keepdim: bool) -> Sequence[Place]:
+    _require(x.layout.dtype in FLOATS and dims == (len(x.layout.shape) - 1,))
+    return [_fold(schedule, "sum", _apply(schedule, "square", x), call.results[0], dims, keepdim)]
 
 
 @_lowers("mean")

@@ -7,7 +7,6 @@ import contextlib
 import math
 import os
 import threading
-import weakref
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
@@ -15,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from ..._shapes import Shape
+from .._host import Loan
 
 _ALIGNMENT = 64
 SMALLEST, _LARGEST = 1 << 14, 1 << 28  # bytes; other sizes come straight from NumPy
@@ -41,7 +41,7 @@ def aligned(size: int) -> np.ndarray:
     return raw[-raw.ctypes.data % _ALIGNMENT :][:size]
 
 
-class _Lease(weakref.ref):
+class _Lease(Loan):
     """Fires when the last array on a block is gone: every view of it, ours or not, keeps the first alive."""
 
     __slots__ = ("block",)

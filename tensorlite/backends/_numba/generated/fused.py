@@ -16,10 +16,11 @@ from .. import target
 from . import formulas, walks
 from .conversions import converted, is_half, kind_of, packed, unpacked, working
 from .folds import COMBINE
-from .routines import Generated, Memory, Routine, Variable
+from .routines import Generated, Routine, Variable
 from .values import Lanes, minimum, where
 
 _NEUTRAL = {"sum": 0.0, "maximum": -math.inf, "minimum": math.inf}
+_ACCESSES = "load", "store"
 _FLOAT64 = np.dtype(np.float64)
 
 
@@ -32,12 +33,13 @@ class Step(NamedTuple):
     computed_in: np.dtype
     dtype: np.dtype
     per_row: bool = False  # whether it has one value for a whole row
+    is_apart: bool = False  # whether a load runs backwards or takes every second element, which needs more code
 
     def identity(self) -> tuple[Any, ...]:
         detail = self.detail
         if self.kind == "formula":
             detail = formulas.identity(detail, _traced(self))
-        return self.kind, detail, self.operands, self.computed_in.name, self.dtype.name, self.per_row
+        return self.kind, detail, self.operands, self.computed_in.name, self.dtype.name, self.per_row, self.is_apart
 
 
 def _traced(step: Step) -> Any:
@@ -56,16 +58,28 @@ class _Writer:
     def __init__(self, steps: tuple[Step, ...], routine: Routine) -> None:
         self.steps, self.routine = steps, routine
         widest = max(working(step.dtype).itemsize for step in steps if step.kind != "number")
-        self.lanes = target.VECTOR_BYTES // widest
+        has_folds = any(step.kind in _NEUTRAL for step in steps)  # two registers each, so that neither waits
+        self.lanes = min(target.VECTOR_BYTES // widest * (1 + has_folds), 64)
         self.stages: list[int] = []
         for step in steps:
             self.stages.append(max([self.stages[at] for at in step.operands], default=0) + (step.kind in _NEUTRAL))
         self.known = {
             at: routine.array(step.dtype).repeated(self.lanes) for at, step in enumerate(steps) if step.kind == "number"
         }
-        arrays = [routine.array(step.dtype) for step in steps if step.kind in ("load", "store")]
+        arrays = [routine.array(step.dtype) for step in steps if step.kind in _ACCESSES]
         self.walk = walks.Walk(routine, len(arrays), routine.item)
+        along = [(step, self.walk.steps[step.detail]) for step in steps if step.kind in _ACCESSES and not step.per_row]
+        is_plain = routine.constant(0) == 0
+        for step, stride in along:
+            is_plain &= (stride == step.dtype.itemsize) | ((stride == 0) if step.kind == "load" else 0)
+        start, stop = self.walk.start, self.walk.stop
+        self.plain_stop = where(is_plain, stop - (stop - start) % self.lanes, start)
         with self.walk.runs(arrays) as self.starts:
+            self.streams = {
+                step.detail: self.starts[step.detail].as_stream(self.lanes, stride)
+                for step, stride in along
+                if step.kind == "load"
+            }
             for stage in range(max(self.stages) + 1):
                 self.write_stage(stage)
 
@@ -81,16 +95,18 @@ class _Writer:
         if not stores and not folds:
             return
         running = {at: Variable(self.routine, self.neutral(step)) for at, step in folds.items()}
-        with self.routine.loop(self.walk.start, self.walk.stop, self.lanes) as place:
-            self.place, self.count = place, minimum(self.walk.stop - place, self.lanes)
-            self.values = dict(self.known)
-            for step in stores:
-                x = self.value(step.operands[0])
-                walks.write(self.memory(step), x, self.count, self.walk.steps[step.detail])
-            for at, step in folds.items():
-                neutral, term = self.neutral(step), converted(self.value(step.operands[0]), self.folded_in(step))
-                term = where(self.count.first_lanes(self.lanes), term, neutral)
-                running[at].set(COMBINE[step.kind](running[at].get(), term))
+        # Whole vectors of neighbours go through a loop with no branches, and what is left through a general one.
+        for start, stop, is_plain in (self.walk.start, self.plain_stop, True), (self.plain_stop, self.walk.stop, False):
+            with self.routine.loop(start, stop, self.lanes) as self.place:
+                self.count = None if is_plain else minimum(stop - self.place, self.lanes)
+                self.values = dict(self.known)
+                for step in stores:
+                    self.store(step, self.value(step.operands[0]))
+                for at, step in folds.items():
+                    term = converted(self.value(step.operands[0]), self.folded_in(step))
+                    if self.count is not None:
+                        term = where(self.count.first_lanes(self.lanes), term, self.neutral(step))
+                    running[at].set(COMBINE[step.kind](running[at].get(), term))
         for at, step in folds.items():
             self.known[at] = _rounded(
                 converted(running[at].get().folded(COMBINE[step.kind]).filling(self.lanes), working(step.dtype)),
@@ -104,8 +120,17 @@ class _Writer:
     def neutral(self, step: Step) -> Lanes:
         return converted(self.routine.constant(0), self.folded_in(step)).filling(self.lanes).like(_NEUTRAL[step.kind])
 
-    def memory(self, step: Step) -> Memory:
-        return self.starts[step.detail] + self.place * self.walk.steps[step.detail]
+    def load(self, step: Step) -> Lanes:
+        stride = self.walk.steps[step.detail]
+        if self.count is None:
+            return (self.streams[step.detail] + self.place * stride).load(self.lanes)
+        read = walks.read_strided if step.is_apart else walks.read
+        return read(self.starts[step.detail] + self.place * stride, self.lanes, self.count, stride)
+
+    def store(self, step: Step, x: Lanes) -> None:
+        stride = self.walk.steps[step.detail]
+        memory = self.starts[step.detail] + self.place * stride
+        memory.store(x) if self.count is None else walks.write(memory, x, self.count, stride)
 
     def row_value(self, step: Step) -> Lanes:
         if step.kind == "load":
@@ -120,7 +145,7 @@ class _Writer:
         if at not in self.values:
             step = self.steps[at]
             if step.kind == "load":
-                self.values[at] = walks.read(self.memory(step), self.lanes, self.count, self.walk.steps[step.detail])
+                self.values[at] = self.load(step)
             else:
                 self.values[at] = _computed(step, [self.value(each) for each in step.operands])
         return self.values[at]

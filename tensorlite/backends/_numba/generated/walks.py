@@ -67,6 +67,11 @@ def cut(dimensions: list[Dimension], piece: int, group: int) -> tuple[int, list[
     return items_for(length, piece) * items_for(runs, group), numbers + [each for row in outer for each in row]
 
 
+def run_steps(numbers: Sequence[int], operands: int) -> Sequence[int]:
+    """Each operand's stride along a run, from the arguments of a walk."""
+    return numbers[6 : 6 + operands]
+
+
 class Walk:
     """The part of a kernel that follows such a plan. Its arguments must come last."""
 
