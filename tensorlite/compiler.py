@@ -20,6 +20,7 @@ __all__ = [
 
 _BACKENDS = ("inductor", "eager", "aot_eager", "cudagraphs")  # the usual ones: packages add others
 _MODES = (None, "default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+_SITES: dict[int, sites.Site] = {}  # by the id of what is compiled
 
 
 class _Wrapped:
@@ -51,6 +52,16 @@ class _Wrapped:
 
     def __repr__(self) -> str:
         return f"{self.__wrap.__name__}({self.__wrapped__!r})"
+
+
+def _site_of(target: Any) -> sites.Site:
+    """What has been learnt of a function or a module outlasts compiling it again, which some programs do in a loop."""
+    if not isinstance(target, Module | types.FunctionType):
+        return sites.Site()
+    if id(target) not in _SITES:
+        _SITES[id(target)] = sites.Site()
+        weakref.finalize(target, _SITES.pop, id(target), None)
+    return _SITES[id(target)]
 
 
 def _through(run: Callable[..., Any], target: Any, wrap: Callable[[Any], Any]) -> Any:
@@ -90,7 +101,7 @@ def compile(
         raise RuntimeError(f"compile: mode must be one of {', '.join(map(repr, _MODES))}, got {mode!r}")
     if disable or backend == "eager":
         return allow_in_graph if model is None else model
-    return compile if model is None else _through(sites.Site().call, model, compile)
+    return compile if model is None else _through(_site_of(model).call, model, compile)
 
 
 def disable(fn: Any = None, recursive: bool = True, *, reason: str | None = None) -> Any:

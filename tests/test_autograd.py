@@ -294,3 +294,12 @@ def test_mvlgamma_against_finite_differences(backend):
     """PyTorch's own second derivative is good to only nine digits, so it cannot be the reference."""
     x = tl.tensor([1.6, 2.5, 7.0], dtype=tl.float64, requires_grad=True)
     assert tl.autograd.gradcheck(lambda x: x.mvlgamma(3), x) and tl.autograd.gradgradcheck(lambda x: x.mvlgamma(3), x)
+
+
+def test_a_hook_changes_the_returned_gradient_only_where_the_pass_ends():
+    def gradients(T):
+        x = T.ones(1, requires_grad=True)
+        (hidden := x * 3).register_hook(lambda grad: grad * 2)
+        return [T.autograd.grad(hidden.sum(), inputs, retain_graph=True) for inputs in ([hidden, x], [hidden])]
+
+    assert_same(gradients(tl), gradients(torch))

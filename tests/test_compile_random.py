@@ -135,7 +135,7 @@ class Program:
 
 
 @pytest.mark.parametrize("shape", [(2, 4, 3), (5, 20), (6, 40, 72)])
-@pytest.mark.parametrize("seed", range(int(__import__("os").environ.get("SEEDS", 4))))
+@pytest.mark.parametrize("seed", range(6))
 def test_random_programs(seed, shape, monkeypatch):
     monkeypatch.setitem(TOLERANCE, tl.float64, 1e-5)  # some steps go through float32
     rng = random.Random(f"{seed} {shape}")

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import copy
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -26,6 +26,7 @@ from ..backends._backend import Array
 from ..backends._fusion import lowering
 from ..backends._fusion.programs import Program
 from . import deferring
+from .idioms import Taker
 from .segments import Account, Segment, finish
 
 _FEWEST, _MOST = 8, 1024  # nodes in a stretch
@@ -72,20 +73,21 @@ class _Rehearsal(Segment):
         storage = Storage(None)
         storage.pending, storage.slot = self, ~len(self.inputs)
         self.inputs[storage.slot] = storage.slot, None
-        return new_tensor(description, None, storage)
+        tensor = new_tensor(description, None, storage)
+        tensor._counter = None  # it may be saved, even in inference mode
+        return tensor
 
 
-class _Takers(dict[Launch, Callable[..., Any]]):
+class _Takers(dict[Launch, Taker | None]):
     """Puts off all that can be."""
 
     def __init__(self, account: Account) -> None:
         self.account = account
 
-    def __missing__(self, plan: Launch) -> Callable[..., Any]:
+    def __missing__(self, plan: Launch) -> Taker:
         def take_first(state: Any, operands: Any, options: Any) -> Any:
-            take = deferring.is_candidate(plan) and deferring.taker_for(plan, operands, options, self.account)
-            self[plan] = take or (lambda *arguments: None)
-            return self[plan](state, operands, options)
+            self[plan] = take = deferring.taker_for(plan, operands, options, self.account)
+            return take and take(state, operands, options)
 
         return take_first
 
@@ -117,8 +119,10 @@ def _rehearse(stretch: Sequence[Any], places: dict[Any, int], incoming: dict[int
     storages: list[Any] = [grad._storage for grad in grads.values() if grad._is_pending()]
     if len(storages) < len(grads) or not grads or segment.trace is None:
         return False
+    if (program := segment.trace.compiled([storage.slot for storage in storages])) is None:
+        return False
     return _Compiled(
-        segment.trace.compiled([storage.slot for storage in storages]),
+        program,
         [array for _, array in segment.inputs.values()][given:],
         [(at, grad._description) for at, grad in grads.items()],
         [at for at in range(len(stretch)) if copies[at].saved is None],

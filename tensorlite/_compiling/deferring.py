@@ -14,18 +14,17 @@ from .._core.storage import DEFERRED, Storage
 from .._core.tensor import Tensor
 from .._dispatch import templates
 from .._dispatch.plans import Launch
+from .._shapes import Shape
 from ..backends import _host
 from ..backends._fusion import lowering
 from ..backends._fusion.lowering import Call
-from ..backends._fusion.places import dense, laid_out
+from ..backends._fusion.places import Layout, dense, laid_out
 from ..backends._fusion.programs import Operand
 from ..backends._numpy import POWERS
 from . import packing
+from .idioms import Taker
 from .segments import Account, Segment
 from .traces import Step, Trace, layout_of
-
-# It takes the arguments of a plan's ``run``, and returns None to have that go on as usual.
-Taker = Callable[[ThreadState, Operands, Options], Any]
 
 _MOST_OPERANDS = 16
 _MOST_SNAPSHOT = 1 << 14  # elements
@@ -109,7 +108,14 @@ def _maker(
     kinds: tuple[str, ...], tensors: tuple[str, ...], numbers: tuple[str, ...], fixed: tuple[str, ...],
     results: tuple[bool, ...],
 ) -> Callable[..., Taker]:  # fmt: skip
-    """``kinds`` are those of the operands, and the next three name options. ``results`` says which are present."""
+    """For one pattern of a call.
+
+    Args:
+        kinds: For each operand "tensor", "number", "absent", or "exponent" for a number that is a part of the key.
+        tensors, numbers: The options that are inputs of a program, as operands are.
+        fixed: The options that are parts of the key.
+        results: Which of the op's results are present.
+    """
     names = [f"x{at}" for at in range(len(kinds))]
     found = [
         (_FIND_TENSOR, x) if kind == "tensor" else (_FIND_NUMBER, f"as_array({x})")
@@ -138,6 +144,13 @@ def _maker(
         if len(results) == 1
         else f"return plan.op.finish(state, [{returned}], operands, options)",
     )
+
+
+def _operand(usual: Layout, source: int, how: Shape | int | None) -> Operand:
+    """From its two parts of a key."""
+    if isinstance(how, tuple):
+        return Operand(source, 0, laid_out(usual.shape, how, usual.dtype))
+    return Operand(source, how or 0, usual)
 
 
 class Deferral:
@@ -169,10 +182,7 @@ class Deferral:
         parts = zip(key[1::2], key[2::2]) if key else iter([(-1, None)] * len(layouts))
         described: list[Operand | None] = []
         for layout in layouts:
-            source, how = (0, None) if layout is None else next(parts)
-            if type(how) is tuple:
-                layout, how = laid_out(layout.shape, how, layout.dtype), 0
-            described.append(layout and Operand(source, how or 0, layout))
+            described.append(layout and _operand(layout, *next(parts)))
         results = tuple([layout_of(each) for each in plan.results or () if each])
         call = Call(plan.op.name, formula, tuple(described), tuple(given.items()), computed_in, results)
         return Step(plan, given, call)
@@ -195,7 +205,9 @@ def is_candidate(plan: Launch) -> bool:
 
 
 def taker_for(plan: Launch, operands: Operands, options: Options, account: Account) -> Taker | None:
-    """What puts off the calls of a candidate, unless no program could take them."""
+    """What puts off the calls of a plan, unless no program could take them."""
+    if not is_candidate(plan):
+        return None
     deferral = Deferral(plan, operands)
     if len(operands) > _MOST_OPERANDS or not lowering.can_lower(deferral.step(None, operands, options).call):
         return None

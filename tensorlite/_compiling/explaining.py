@@ -25,6 +25,9 @@ class Explanation:
 
     def ran(self, trace: Trace, pattern: bytes, program: Program | None, is_new: bool) -> None:
         program = program or trace.compiled([slot for slot, is_kept in enumerate(pattern) if is_kept])
+        if program is None:
+            self.eager["a kernel cannot take the strides"].update(step.call.name for step in trace.steps())
+            return
         self.programs.append(program.kernels)
         self.dropped += program.dropped
 
@@ -49,11 +52,11 @@ def _counted(counts: Iterable[tuple[str, int]]) -> list[str]:
     return [name if count == 1 else f"{name} (x{count})" for name, count in counts]
 
 
-class _Takers(dict[Launch, Callable[..., Any]]):
+class _Takers(dict[Launch, idioms.Taker]):
     def __init__(self, report: Explanation) -> None:
         self.report = report
 
-    def __missing__(self, plan: Launch) -> Callable[..., Any]:
+    def __missing__(self, plan: Launch) -> idioms.Taker | None:
         return idioms.watching(plan, functools.partial(self.take, plan))
 
     def take(self, plan: Launch, state: ThreadState, operands: Operands, options: Options) -> Any:

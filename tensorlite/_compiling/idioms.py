@@ -57,7 +57,7 @@ class _Source:
 
 
 def _is_exported(x: Tensor) -> bool:
-    return x._storage is not None and x._storage.exported
+    return x._storage is not None and bool(x._storage.exported)
 
 
 class _Note(NamedTuple):
@@ -108,6 +108,8 @@ class _Either(Node):
         return self.edges[1].name()  # type: ignore[union-attr]
 
 
+# What takes over the calls of a plan. It gets the arguments of ``run``, and returns None to have that go on as usual.
+Taker = Callable[[ThreadState, Operands, Options], Any]
 Run = Callable[[], Tensor]  # does the op as it was written
 
 
@@ -161,7 +163,7 @@ def _sub(plan: Launch, written: Run, state: ThreadState, a: Any, b: Any) -> Tens
 _RULES: dict[str, Callable[..., Tensor | None]] = {"exp": _exp, "sum": _sum, "div": _div, "log": _log, "sub": _sub}
 
 
-def watching(plan: Launch, take: Callable[..., Any]) -> Callable[..., Any]:
+def watching(plan: Launch, take: Taker | None) -> Taker | None:
     """What ``take`` becomes if ``plan`` can be a step of an idiom."""
     if (rule := _RULES.get(plan.op.name)) is None:
         return take
@@ -169,10 +171,10 @@ def watching(plan: Launch, take: Callable[..., Any]) -> Callable[..., Any]:
 
     def watch(state: ThreadState, operands: Operands, options: Options) -> Any:
         if not begins and id(operands[-1]) not in NOTES.by_id:
-            return take(state, operands, options)
+            return take and take(state, operands, options)
 
         def written() -> Tensor:
-            if (result := take(state, operands, options)) is not None:
+            if take and (result := take(state, operands, options)) is not None:
                 return result
             compiling = state.compiling
             try:
@@ -182,6 +184,6 @@ def watching(plan: Launch, take: Callable[..., Any]) -> Callable[..., Any]:
                 state.compiling = compiling
 
         result = rule(plan, written, state, *operands, **options)
-        return take(state, operands, options) if result is None else result
+        return take(state, operands, options) if result is None and take else result
 
     return watch

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import collections
+import functools
 import sys
 import weakref
 from collections.abc import Callable
@@ -16,35 +17,29 @@ from .._core.modes import LOCAL, ThreadState
 from .._dispatch.plans import Launch
 from .._remembered import remember
 from . import idioms
+from .idioms import Taker
 
 # An op is put off once it has come in two calls that are at most this far apart. So ops on a growing cache, whose
 # shapes are always new, run eagerly, and the ops between them make traces that recur.
 RECENT = 8
 TRIAL = 8  # calls over which gains and losses are added up. The first such stretch is spent on learning
-_SHORTEST_REST, _LONGEST_REST = 1 << 7, 1 << 11  # calls that run eagerly after a loss
+_SHORTEST_REST, _LONGEST_REST = 1 << 8, 1 << 13  # calls that run eagerly after a loss
 # Gains are reckoned in microseconds, but never measured: a seeded program must round alike on every run.
 _RUN_COST, _RESULT_COST = 10, 3  # of a segment, and of each tensor that it leaves
 _INTERPRETING_COST, _PLANNING_COST = 8, 60  # of each op
 _BYTES_IN_A_MICROSECOND = 1 << 13
 
 
-def _decline(state: ThreadState, operands: Operands, options: Options) -> None:
-    return None
-
-
-class _Takers(dict[Launch, Callable[..., Any]]):
+class _Takers(dict[Launch, Taker | None]):
     """What takes over the calls of each plan. While this is a thread's ``compiling``, every launch looks here."""
 
     def __init__(self, site: Site | None) -> None:
         self.site = site
 
-    def __missing__(self, plan: Launch) -> Callable[..., Any]:
+    def __missing__(self, plan: Launch) -> Taker | None:
         if self.site is not None and plan.backend._unconfigured._fuses:
-            from .deferring import is_candidate  # which imports numba
-
-            if is_candidate(plan):
-                return idioms.watching(plan, lambda *arguments: self.site.sighted(plan, *arguments))
-        return remember(self, plan, idioms.watching(plan, _decline))
+            return remember(self, plan, idioms.watching(plan, functools.partial(self.site.sighted, plan)))
+        return remember(self, plan, idioms.watching(plan, None))
 
 
 _EAGER = _Takers(None)
@@ -53,6 +48,8 @@ _RECORDED: collections.deque[tuple[int, int, weakref.ref[Site]]] = collections.d
 
 
 class Site:
+    """All threads share one. Their races can only make it misjudge what pays."""
+
     def __init__(self) -> None:
         self.forget()
         SITES.add(self)
@@ -64,14 +61,14 @@ class Site:
         self.backward: Site | None = None  # for the backward passes that are started outside its calls
 
     def sighted(self, plan: Launch, state: ThreadState, operands: Operands, options: Options) -> Any:
-        from .deferring import taker_for
-
-        if not 0 < self.calls - self.sightings.get(plan, self.calls) <= RECENT and RECENT:
+        if not 0 < self.calls - self.sightings.get(plan, self.calls) <= RECENT:
             remember(self.sightings, plan, self.calls)
             return None
-        take = taker_for(plan, operands, options, self) or _decline
+        from .deferring import taker_for  # which imports numba
+
+        take = taker_for(plan, operands, options, self)
         remember(self.takers, plan, idioms.watching(plan, take))
-        return take(state, operands, options)
+        return take and take(state, operands, options)
 
     def ran(self, trace: Any, pattern: bytes, program: Any, is_new: bool) -> None:
         """Hear that a segment has been run, as a program or else op by op."""
@@ -94,8 +91,8 @@ class Site:
             if self.gain > 0:
                 self.next_verdict, self.next_rest = self.calls + TRIAL, _SHORTEST_REST
             else:
-                self.rest, self.next_rest = self.next_rest, min(2 * self.next_rest, _LONGEST_REST)
-                self.next_verdict = self.calls + 2 * TRIAL
+                self.rest, self.next_rest = self.next_rest, min(4 * self.next_rest, _LONGEST_REST)
+                self.next_verdict = self.calls + TRIAL + 3  # what repeats is learnt in three calls
             self.gain = 0
         return True
 
@@ -167,13 +164,12 @@ def _walk(walk: engine.Walk) -> None:
 
 def _walk_inside(walk: engine.Walk) -> None:
     takers = LOCAL.state.compiling
-    if not (
-        isinstance(takers, _Takers) and takers.site and any(node.backend._unconfigured._fuses for node in walk.nodes)
-    ):
+    site = takers.site if isinstance(takers, _Takers) else None
+    if site is None or not any(node.backend._unconfigured._fuses for node in walk.nodes):
         return walk.run(walk.nodes)
-    from . import backward
+    from . import backward  # which imports numba
 
-    backward.run(walk, takers.site)
+    backward.run(walk, site)
 
 
 engine.WALKERS[:] = [_walk]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from .._core.registry import quietly
 from .._dispatch.plans import Launch
 from ..backends import _host, _kernels
 from ..backends._backend import Array
+from ..backends._fusion.capture import Refused
 from ..backends._fusion.lowering import Call
 from ..backends._fusion.places import Layout, laid_out
 from ..backends._fusion.programs import Operand, Program
@@ -23,6 +25,7 @@ _MOST_HELD = 1 << 25  # bytes of inputs and products that a trace keeps alive be
 _MOST_FUSED = 6  # further operands that an elementwise op may keep alive, since running now would cost it a pass
 
 
+@functools.lru_cache(4096)
 def layout_of(description: Description) -> Layout:
     strides = tuple([stride * description.dtype.itemsize for stride in description.strides])
     return laid_out(description.shape, strides, _host.NATIVE_DTYPES[description.dtype])
@@ -67,9 +70,13 @@ class Trace:
             trace = trace.parent
         return steps[::-1]
 
-    def compiled(self, kept: Sequence[int]) -> Program:
+    def compiled(self, kept: Sequence[int]) -> Program | None:
+        """None if a tuned kernel turns out not to take its operands, whose strides were not known before."""
         TREE.grow(self.slots // 4)
-        return Program([step.call for step in self.steps()], kept)
+        try:
+            return Program([step.call for step in self.steps()], kept)
+        except Refused:
+            return None
 
 
 def _is_elementwise(step: Step) -> bool:
@@ -82,7 +89,7 @@ def _saving(step: Step) -> int:
     if plan.runner is plan.backend:
         return 12
     is_ufunc = call.formula is not None and all(x.layout.dtype == call.computed_in for x in call.operands)
-    return 0 if is_ufunc else 3
+    return call.results[0].size // 1024 + (0 if is_ufunc else 3)
 
 
 class _Tree:

@@ -159,15 +159,16 @@ class Walk:
                 continue
             if node.description.backend is not backend:
                 CHOSEN.set(backend := node.description.backend)
-            hooks, edges = node.hooks, node.edges
+            hooks, edges, arrived = node.hooks, node.edges, grad
             if hooks is not None:
                 self.unshared.discard(node)
                 grad = _run_tensor_hooks(hooks, grad)
             if wanted is not None:
-                if not self.accumulate and node in self.targets:
-                    self.captured[node] = grad
                 if not wanted.issuperset(filter(None, edges)):
                     edges = [edge if edge in wanted else None for edge in edges]
+                if not self.accumulate and node in self.targets:
+                    # As in PyTorch, a tensor's hooks change what is returned for it only if the pass ends there.
+                    self.captured[node] = arrived if any(edges) else grad
                 if type(node) is not Leaf and not any(edges):
                     continue
             if type(node) is Leaf:

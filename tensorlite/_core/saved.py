@@ -44,9 +44,8 @@ class Saved:
                 f"backward: a tensor that {node.name()} needs had shape {before.shape} in the forward pass, "
                 f"but has since been resized or given data of shape {x._shape}"
             )
-        array, storage, path, offset = (
-            (None, *self.memory) if type(self.memory) is tuple else (self.memory, None, None, 0)
-        )
+        array = None if type(self.memory) is tuple else self.memory
+        storage, path, offset = self.memory if array is None else (None, None, 0)
         if array is None and x._storage is storage and x._notes.path is path and x._description is before:
             return x
         if before.format is not None:  # such a tensor keeps its values elsewhere, and the old ones are gone

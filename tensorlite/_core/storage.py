@@ -93,7 +93,7 @@ class Storage:
         part.derived = self.derived = {} if self.derived is None else self.derived
 
     def may_overlap_others(self) -> bool:
-        return self.exported or self in _KIN
+        return bool(self.exported) or self in _KIN
 
 
 _KIN: weakref.WeakKeyDictionary[Storage, weakref.WeakSet[Storage]] = weakref.WeakKeyDictionary()

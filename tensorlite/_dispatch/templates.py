@@ -36,8 +36,9 @@ def make(op):
 _RUN = """
 def make(plan, kernel, runner, as_array, recorder, description):
     def run(state, operands, options):
-        if state.compiling is not None and (result := state.compiling[plan](state, operands, options)) is not None:
-            return result
+        if state.compiling is not None and (take := state.compiling[plan]) is not None:
+            if (result := take(state, operands, options)) is not None:
+                return result
         {operands} = operands
         try:
             array = QUIET.copy().run(kernel, runner, {arrays} {options})

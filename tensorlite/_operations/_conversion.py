@@ -219,8 +219,9 @@ def numpy(input: Tensor, *, force: bool = False) -> Any:
     if LOCAL.state.recording and input.requires_grad:
         raise RuntimeError("numpy: cannot be called on a tensor that requires grad. Use .detach().numpy().")
     before = input._storage and input._storage.exported
-    array = _host.plain_view(input._export())
-    input._shared_storage().exported = before or AS_ARRAY
+    array, storage = _host.plain_view(input._export()), input._shared_storage()
+    if array.base is storage.array.base:  # which then counts the references to it
+        storage.exported = before or AS_ARRAY
     return array
 
 

@@ -17,8 +17,9 @@ from .._numba.generated import folds, formulas, maps, thin
 from .._numba.generated.conversions import kind_of, working
 from .._numba.generated.fused import Step
 from .capture import Refused, stand_in
-from .grouping import Schedule, is_small
+from .groups import is_small
 from .places import Layout, Place, constant, dense, new_place
+from .scheduling import Schedule
 
 _MOST_COPIED = 1 << 16  # elements. A larger copy has nothing to gain from a program, and kernels of its own
 _MOST_SMALL_MATRICES = 64
@@ -63,7 +64,7 @@ def is_known(name: str) -> bool:
 
 
 def can_lower(call: Call) -> bool:
-    """If so, it can whatever the strides of the operands turn out to be."""
+    """With row-major operands. Other strides are known only later, and at worst need a copy."""
     layouts = [*[x.layout for x in call.operands if x], *call.results]
     if not all(layout.size and kind_of(layout.dtype) for layout in layouts):
         return False
@@ -156,8 +157,9 @@ def _batch_norm(schedule: Schedule, call: Call, *operands: Any, training: bool) 
 
 @_lowers("batch_norm_eval")
 def _batch_norm_eval(schedule: Schedule, call: Call, *operands: Any, eps: float) -> Sequence[Place]:
-    invstd = _apply(schedule, "rsqrt", _apply(schedule, "add", operands[-1], constant(eps)))
-    return [_normalise(schedule, call, *operands[:-1], invstd)]
+    x, weight, bias, mean, variance = operands
+    invstd = _apply(schedule, "rsqrt", _apply(schedule, "add", variance, constant(eps)))
+    return [_normalise(schedule, call, x, weight, bias, mean, invstd)]
 
 
 def _tuned(schedule: Schedule, kernel: Any, operands: Sequence[Any], work: int, **options: Any) -> list[Place]:

@@ -10,9 +10,10 @@ import numpy as np
 from ..._shapes import inverse, memory_order
 from .._backend import Array
 from .._numba import buffers, pool
-from .grouping import Group, Schedule
+from .groups import Group
 from .lowering import Call, lower
 from .places import Block, Launch, Layout, Place, dense
+from .scheduling import Schedule
 
 _ALIGNMENT = 64
 _INT64 = np.dtype(np.int64)
