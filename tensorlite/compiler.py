@@ -11,7 +11,8 @@ from typing import Any
 
 from ._compiling import sites
 from ._core.modes import LOCAL
-from .nn.modules.module import CALLERS, Module, call_plainly
+from .nn.modules._compiled import CALLERS
+from .nn.modules.module import Module, call_plainly
 
 __all__ = [
     "allow_in_graph", "assume_constant_result", "compile", "cudagraph_mark_step_begin", "disable", "explain",

@@ -553,6 +553,22 @@ def test_a_module_is_compiled_in_place_and_saved_as_ever(compile):
     assert reference() is None
 
 
+def test_every_way_of_unwrapping_ends_at_the_module():
+    def recursively(model):
+        return recursively(model._orig_mod) if hasattr(model, "_orig_mod") else model
+
+    def in_a_loop(model):
+        for _ in range(5):
+            if (inner := getattr(model, "_orig_mod", None)) is None:
+                return model
+            model = inner
+
+    model = tl.compile(Scaling())
+    for unwrap in (recursively, in_a_loop, lambda x: getattr(x, "_orig_mod", x), lambda x: x._orig_mod):
+        assert all(unwrap(model) is model for _ in range(3))
+    assert hasattr(model, "_orig_mod")
+
+
 @pytest.mark.parametrize(
     "wrap",
     [

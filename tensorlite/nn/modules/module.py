@@ -16,6 +16,7 @@ from ..._core.tensor import Tensor
 from ..._operations._conversion import parse_destination
 from ..._operations._sharing import share_all
 from ..parameter import Buffer, Parameter, is_lazy
+from ._compiled import CALLERS, has_original
 from ._hooks import (
     CALL_HOOKS,
     GLOBAL_HOOKS,
@@ -39,12 +40,8 @@ _MEMBERS = ("_parameters", "_buffers", "_modules")
 _HOOK_OPTIONS = ("_forward_hooks_with_kwargs", "_forward_hooks_always_called", "_forward_pre_hooks_with_kwargs")
 
 
-# What ``compiler`` has take over a module's calls, by its id, or under None for all others. Kept apart from the module,
-# it stays out of copies and pickles.
-CALLERS: dict[int | None, Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]] = {}
-
-
 def call_plainly(module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """What a call is without ``compile``. ``Module.__call__`` repeats it, which spares every layer a frame."""
     if module._call_hooks_by_name or GLOBAL_HOOKS:
         return call_with_hooks(module, module._call_hooks_by_name, args, kwargs)
     return module.forward(*args, **kwargs)
@@ -131,7 +128,7 @@ class Module(Stateful):
             for kind in _MEMBERS:
                 if name in own[kind]:
                     return own[kind][name]
-        if name == "_orig_mod" and id(self) in CALLERS:  # in PyTorch, ``compile`` returns a wrapper that has this
+        if name == "_orig_mod" and has_original(self):
             return self
         raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'")
 
