@@ -54,7 +54,7 @@ def model(T):
             n, _, height, _ = x.shape
             x = T.cat([x[:, :1], x[..., 1:, :, :].clamp(max=math.inf)], dim=1).view(n, -1) / math.sqrt(height)
             x = branching(self.heads["my head"](x)) * len(x) + T.ones(3)
-            norm = T.linalg.norm(x.to(T.float64))
+            norm = T.linalg.norm(x.to(T.float64)).to(T.float32)  # it has only the digits of x
             return {"sum": T.sum((-2) ** (x > 0) * scale), "pair": Pair(1 - x.T, [abs(x), norm])}
 
     T.manual_seed(0)

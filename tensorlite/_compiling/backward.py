@@ -187,7 +187,7 @@ def _run_at_once(walk: Walk, stretch: Sequence[Any], account: Any) -> bool:
         return False
     finish(LOCAL.state)
     saved, places = list(itertools.chain.from_iterable(kept)), dict(zip((*stretch, None), itertools.count()))
-    incoming = {places[node]: grad for node, grad in walk.pending.items() if node in places}
+    incoming = {at: walk.pending[node] for at, node in enumerate(stretch) if node in walk.pending}
     if (arrays := _saved_arrays(saved, stretch[0])) is None or not all(map(_is_dense, incoming.values())):
         return False
     if (entry := _entry(stretch, places, saved, incoming)) is None:
