@@ -482,6 +482,7 @@ def test_a_written_softmax_is_finite_from_the_first_call(idiom, shared, backend)
         "e.register_hook(lambda grad: grad * 2)", "total.retain_grad()", "x.data.mul_(2)", "e.data.add_(1)",
         "e.detach().numpy()[0] = 5", "x.detach().numpy()[0] = 5", "total = total.detach()", "total += 1",
         "e = (x * 2).exp()", "x.data = x.data + x.data.sin(); e = x.exp()", "total = e.sum(1)",
+        "e.untyped_storage()[0:][7] = 0", "x.untyped_storage()[0:][7] = 0",
     ],
 )  # fmt: skip
 def test_a_written_softmax_that_is_meddled_with_stays_as_written(between, runs):

@@ -37,17 +37,17 @@ class _Seen:
 
 
 class _Source:
-    """The operand of an ``exp``. If NumPy may write it unseen, a copy stands in for it."""
+    """The operand of an ``exp``. If it may be written unseen, a copy stands in for it."""
 
     def __init__(self, x: Tensor) -> None:
-        self.is_copy = x._ensure_storage().is_exposed()
+        self.is_copy = x._ensure_storage().is_exposed() or _may_change_unseen(x)
         self.original, self.seen = weakref.ref(x), _Seen(x)
         self.values = x.clone() if self.is_copy else x._reader()
         if not self.is_copy:
             self.values._node = x._current_node()
 
     def is_usable(self) -> bool:
-        return self.is_copy or (self.seen.is_still(self.values) and not _is_exported(self.values))
+        return self.is_copy or (self.seen.is_still(self.values) and not _may_change_unseen(self.values))
 
     def is_same(self, x: Tensor | None, values: Tensor) -> bool:
         """Whether this is also ``x``, which had those values."""
@@ -56,8 +56,8 @@ class _Source:
         return not self.is_copy or self.values.equal(values)
 
 
-def _is_exported(x: Tensor) -> bool:
-    return x._storage is not None and bool(x._storage.exported)
+def _may_change_unseen(x: Tensor) -> bool:
+    return x._storage is not None and x._storage.may_overlap_others()
 
 
 class _Note(NamedTuple):
@@ -89,7 +89,7 @@ def _note_on(x: Any, meaning: str, state: ThreadState) -> _Note | None:
     note = NOTES.by_id.get(id(x))
     if note is None or (note.meaning, note.recording) != (meaning, state.recording):
         return None
-    return note if note.seen.is_still(x) and not _is_exported(x) and note.source.is_usable() else None
+    return note if note.seen.is_still(x) and not _may_change_unseen(x) and note.source.is_usable() else None
 
 
 class _Either(Node):
