@@ -27,7 +27,8 @@ from ..backends._fusion import lowering
 from ..backends._fusion.programs import Program
 from . import deferring
 from .idioms import Taker
-from .segments import Account, Segment, finish
+from .segments import Account, Segment
+from .sites import finish
 
 _FEWEST, _MOST = 8, 1024  # nodes in a stretch
 _LARGEST = 1 << 16  # elements. Beside more, Python's time is nothing, and saved tensors should be freed one by one

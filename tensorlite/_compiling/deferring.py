@@ -176,7 +176,7 @@ class Deferral:
             for x in (*operands, *[options[name] for name in self.tensors])
         ]
         layouts += [dense((), options_dtype)] * len(self.numbers)
-        given = {name: options[name] for name in self.fixed}
+        fixed = tuple([(name, options[name]) for name in self.fixed])
         if "exponent" in self.kinds:
             formula, layouts = POWERS.get(operands[1], POWERS[2]).formula, layouts[:1]
         parts = zip(key[1::2], key[2::2]) if key else iter([(-1, None)] * len(layouts))
@@ -184,8 +184,8 @@ class Deferral:
         for layout in layouts:
             described.append(layout and _operand(layout, *next(parts)))
         results = tuple([layout_of(each) for each in plan.results or () if each])
-        call = Call(plan.op.name, formula, tuple(described), tuple(given.items()), computed_in, results)
-        return Step(plan, given, call)
+        call = Call(plan.op.name, formula, tuple(described), fixed, computed_in, results)
+        return Step(plan, call)
 
     def extend(self, trace: Trace, key: tuple[Any, ...], operands: Operands, options: Options) -> Trace | None:
         step = self.step(key, operands, options)

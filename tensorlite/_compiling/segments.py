@@ -82,13 +82,6 @@ class Segment:
         self.account.ran(trace, pattern, program, is_new)
 
 
-def finish(state: ThreadState) -> None:
-    """Run what this thread has put off."""
-    if (segment := state.segment) is not None:
-        state.segment = None
-        segment.run()
-
-
 def _after_fork() -> None:
     """The thread that was running a segment, if any, is not in the child."""
     for segment in DEFERRED:

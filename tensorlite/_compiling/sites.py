@@ -117,9 +117,14 @@ def call_with(takers: Any, defers: bool, function: Callable[..., Any], args: Any
     finally:
         state.compiling, state.defers = None, False
         idioms.NOTES.by_id.clear()
-        if (segment := state.segment) is not None:
-            state.segment = None
-            segment.run()
+        finish(state)
+
+
+def finish(state: ThreadState) -> None:
+    """Run what this thread has put off."""
+    if (segment := state.segment) is not None:
+        state.segment = None
+        segment.run()
 
 
 def call_eagerly(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .._core.description import Description
-from .._core.interception import Options
 from .._core.registry import quietly
 from .._dispatch.plans import Launch
 from ..backends import _host, _kernels
@@ -33,7 +32,6 @@ def layout_of(description: Description) -> Layout:
 
 class Step(NamedTuple):
     plan: Launch
-    options: Options  # but for tensors and numbers, which are among the operands of the call
     call: Call
 
 
@@ -128,9 +126,9 @@ def interpret(steps: Sequence[Step], inputs: Sequence[Array], kept: Sequence[int
             tensor._array = _kernels.copy(tensor._backend, tensor._read(), tensor._dense_order())
         return _host.restrided(tensor._array, x.offset, *x.layout)
 
-    for number, (plan, options, call) in enumerate(steps):
+    for number, (plan, call) in enumerate(steps):
         if any(slot in last_use for slot in range(starts[number], starts[number + 1])):
-            returned = _run_kernel(plan, options, call, [x and array_of(x) for x in call.operands])
+            returned = _run_kernel(plan, call, [x and array_of(x) for x in call.operands])
             described = zip(returned if plan.op.extras else [returned], plan.results or ())
             made.update(enumerate([plan.checked(*each) for each in described if each[1]], starts[number]))
             for x in call.operands:
@@ -139,7 +137,8 @@ def interpret(steps: Sequence[Step], inputs: Sequence[Array], kept: Sequence[int
     return [made[slot]._read() for slot in kept], [made[slot]._array is None for slot in kept]
 
 
-def _run_kernel(plan: Launch, options: Options, call: Call, arrays: list[Array]) -> Any:
+def _run_kernel(plan: Launch, call: Call, arrays: list[Array]) -> Any:
+    options = dict(call.options)  # tensors and numbers are among the arrays
     if call.formula is not getattr(plan.op.forward, "formula", None):  # a usual power
         arrays = [*arrays, plan.as_array(next(n for n, power in POWERS.items() if power.formula is call.formula))]
     numbers = [name for name in plan.op.option_names if name not in options and name not in plan.op.tensors]

@@ -120,9 +120,13 @@ def _sliced_geometry(x: Description, index: tuple[Any, ...]) -> Geometry:
     return Geometry((*shape, *x.shape[dim:]), (*strides, *x.strides[dim:]))
 
 
+def _picked(shape: Shape, index: tuple[Any, ...]) -> list[Any]:
+    """The position, or the range of them, that an index takes along each dimension that it names."""
+    return [range(size)[item] for size, item in zip(shape, [item for item in index if item is not None])]
+
+
 def _bytes_skipped(x: Description, *, index: tuple[Any, ...]) -> int:
-    picked = [range(size)[item] for size, item in zip(x.shape, [item for item in index if item is not None])]
-    starts = [each if type(each) is int else each.start for each in picked]
+    starts = [each if type(each) is int else each.start for each in _picked(x.shape, index)]
     return sum(map(operator.mul, starts, x.strides)) * x.dtype.itemsize
 
 
@@ -152,8 +156,7 @@ SLICE = ViewPrimitive(
 
 def _joined_with_zeros(grad: Tensor, x_shape: Shape, index: tuple[Any, ...]) -> Tensor | None:
     """A write ends a compiled program. So a small block is padded with none, if it has no gaps."""
-    picked = [range(size)[item] for size, item in zip(x_shape, [item for item in index if item is not None])]
-    spans = [range(each, each + 1) if type(each) is int else each for each in picked]
+    spans = [range(each, each + 1) if type(each) is int else each for each in _picked(x_shape, index)]
     if math.prod(x_shape) > _MOST_JOINED or any(span.step != 1 or not span for span in spans):
         return None
     grad = grad.reshape((*map(len, spans), *x_shape[len(spans) :]))

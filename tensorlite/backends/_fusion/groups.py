@@ -21,11 +21,6 @@ def is_small(layout: Layout) -> bool:
     return layout.size < _SMALL
 
 
-def spread(layout: Layout, ndim: int) -> Shape:
-    """The strides once it is broadcast to ``ndim`` dimensions."""
-    return (0,) * (ndim - len(layout.shape)) + layout.strides
-
-
 def varying(order: Order, shape: Shape) -> Order:
     """Where the dimensions of one come in an order makes no difference."""
     return tuple([dim for dim in order if shape[dim] > 1])
@@ -62,7 +57,7 @@ class Group:
 
     def _access(self, kind: str, x: Place, ndim: int, operands: tuple[int, ...], per_row: bool) -> int:
         """``ndim`` is that of the step, which may lack the folded dimension."""
-        self.arrays.append((x, spread(x.layout, ndim) + (0,) * (len(self.shape) - ndim)))
+        self.arrays.append((x, walks.spread(*x.layout[:2], ndim) + (0,) * (len(self.shape) - ndim)))
         return self._add(Step(kind, len(self.arrays) - 1, operands, x.layout.dtype, x.layout.dtype, per_row))
 
     def _read(self, x: Place, ndim: int, per_row: bool) -> int:

@@ -307,11 +307,8 @@ def _linear(
     if packed is None:
         product, bias = _product(schedule, as_rows, _flipped(weight), bias, usual.size)
     else:
-        operands = as_rows, packed, bias
-        (product,), bias = (
-            _tuned(schedule, _packed_product, operands, packed.layout.size, columns=usual.shape[-1]),
-            None,
-        )
+        operands, bias = (as_rows, packed, bias), None
+        (product,) = _tuned(schedule, _packed_product, operands, packed.layout.size, columns=usual.shape[-1])
     product = _reshaped(schedule, product, usual.shape)
     if bias is None:
         return [_as(schedule, product, usual)]

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._shapes import inverse, memory_order
+from ..._shapes import memory_order
 from .._backend import Array
 from .._numba import buffers, pool
+from .._numba.copying import empty_in, items_for
 from .groups import Group
 from .lowering import Call, lower
 from .places import Block, Launch, Layout, Place, dense
@@ -64,8 +65,11 @@ def _maker(layout: Layout) -> Callable[[], Array]:
     if layout == dense(shape, dtype):
         return lambda: empty(shape, dtype)
     order = memory_order(layout.strides)
-    in_memory, back = tuple([shape[dim] for dim in order]), inverse(order)
-    return lambda: empty(in_memory, dtype).transpose(back)
+    return lambda: empty_in(order, shape, dtype)
+
+
+def _aligned(size: int) -> int:
+    return items_for(size, _ALIGNMENT) * _ALIGNMENT
 
 
 def _share_out(
@@ -76,9 +80,7 @@ def _share_out(
     offsets: dict[Block, int] = {}
     free: dict[int, list[int]] = {}
     for number, launch in enumerate(launches):
-        sizes = {
-            block: -(-block.nbytes // _ALIGNMENT) * _ALIGNMENT for _, block, _ in launch.places if is_temporary(block)
-        }
+        sizes = {block: _aligned(block.nbytes) for _, block, _ in launch.places if is_temporary(block)}
         for block, size in sizes.items():
             if block not in offsets and free.get(size):
                 offsets[block] = free[size].pop()
@@ -137,7 +139,7 @@ class Program:
         constants = {block: None for each in launches for _, block, _ in each.places if block.constant is not None}
         numbers = {block: at for at, block in enumerate([*[x.block for x in results], *constants], 1)}
         room = max([len(each.words) + len(each.places) for each in launches]) * 8
-        start = -(-room // _ALIGNMENT) * _ALIGNMENT
+        start = _aligned(room)
         offsets, size = _share_out(launches, lambda block: block.given is None and block not in numbers, start)
         listed: list[int] = []
         for each in launches:

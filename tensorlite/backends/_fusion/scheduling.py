@@ -11,11 +11,11 @@ import numpy as np
 from ..._shapes import Order, Shape
 from .._numba import copying
 from .._numba.gates.shared import FLOATS, Least
-from .._numba.generated import maps
+from .._numba.generated import maps, walks
 from .._numba.generated.fused import Step
 from .._numba.threads import get_num_threads
 from .capture import captured
-from .groups import Group, is_small, spread, varying
+from .groups import Group, is_small, varying
 from .places import Block, Launch, Layout, Place, dense, new_place
 
 _SHORTEST_ROW, _FEWEST_ROWS = 16, 4  # that fill a vector, and give the threads something to share
@@ -59,7 +59,7 @@ class Schedule:
         shape, layout = usual.shape, usual
         order = _order_of(usual.strides)
         if not must_be_usual and not is_small(usual):
-            order = maps.result_order(shape, [spread(x.layout, len(shape)) for x in operands])
+            order = maps.result_order(shape, [walks.spread(*x.layout[:2], len(shape)) for x in operands])
             layout = dense(shape, usual.dtype, order)
         operands = [self._along(x, shape, order) for x in operands]
         result = new_place(layout)
