@@ -410,10 +410,12 @@ def test_interrupts_at_any_moment_leave_it_usable(monkeypatch):
     try:
         for attempt in range(300):
             try:
-                signal.setitimer(signal.ITIMER_REAL, 1e-6 * (attempt + 1))
+                # It rings again, since Python drops an exception that strikes in a finalizer.
+                signal.setitimer(signal.ITIMER_REAL, 1e-6 * (attempt + 1), 1)
                 while True:
                     function()
             except KeyboardInterrupt:
+                signal.setitimer(signal.ITIMER_REAL, 0)
                 interrupts += 1
             assert all(y[0] == count for y, count in kept[-40:]) and function()[0] == 29
             assert not (x + 1)._is_pending()
